@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+
+export PATH := $(BIN):$(PATH)
+export DVC_NO_ANALYTICS := 1
+export MLFLOW_DISABLE_TELEMETRY := true
+export AWS_EC2_METADATA_DISABLED ?= true
+
+.PHONY: install demo test lint lock
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Mastos needs Python 3.11 or later: make PYTHON=...")'
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
+	"$(BIN)/pip" install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Exit code 1 from `promote` is a refusal by the gate, which is a result and not a fault.
+demo: install
+	"$(BIN)/mastos" demo
+	"$(BIN)/dvc" repro
+	"$(BIN)/mastos" promote || test $$? -eq 1
+	@echo "Open the report: $(CURDIR)/outputs/index.html"
+
+test: install
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+# Needs uv.
+lock:
+	echo 'torch==2.14.1' | uv pip compile pyproject.toml --extra dev --constraint - --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file constraints.txt

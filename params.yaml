@@ -1,0 +1,37 @@
+study: demo  # Registered models are named <study>-<task>.
+tasks: [mammo_subtype]
+seed: 0
+
+mammo_subtype:
+  classes: [luminal_a, luminal_b, her2_enriched, tnbc]
+  external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
+  feature_table: null  # A table in data/mammo_subtype/ that stands in for images.
+  split:
+    folds: 5
+    keep_whole: patient  # Or site: what no two folds share.
+    hold_out_from: null  # With one site only: hold out the patients first seen from this date on.
+    patient_ids_per_site: false  # True if each site numbers its own patients.
+    mix_label_rules: false
+  features:
+    segmentation:
+      method: contour  # Or region_growing, or ellipse.
+      max_diff: 0.15
+      seed_reach_mm: 25
+    radiomics:
+      pixel_mm: 0.2
+      bins: 32
+      wavelets: false
+    margin: true
+    perturbation_mm: null  # 0.5, say, turns on the stability filter.
+  model:
+    classifiers: [svm, naive_bayes, logistic, random_forest]
+    blend: true
+    inner_folds: 5
+    max_correlation: 0.8
+    lasso_folds: 10
+    smote: true
+    svm_kernels: [linear, sigmoid, radial]
+    svm_costs: [0.01, 0.1, 1, 10]
+    logistic_costs: [0.001, 0.003, 0.01, 0.03, 0.1, 1]
+    trees: 200
+    min_stability: 0.75

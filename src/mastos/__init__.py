@@ -1,0 +1,1 @@
+"""Train breast-imaging models, and promote them only on external evidence."""

@@ -1,0 +1,72 @@
+"""A folder that holds all that is needed to predict, and says where it came from. No pickle, no patient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mastos.runtime.errors import bad_input
+from mastos.runtime.files import atomic, read_json, write_json
+from mastos.runtime.hashing import hash_file, hash_value
+from mastos.runtime.settings import Settings, validate
+
+FORMAT_VERSION = 1
+CARD = "bundle.json"
+
+
+class Provenance(Settings):
+    label_rules: tuple[str, ...]
+    synthetic: bool
+    code_sha256: str
+    params_sha256: str
+    development_sha256: str
+    development_md5: str
+    """The manifest's address in DVC's cache and remote."""
+    development_patients: int
+    development_cases: int
+    development_sites: tuple[str, ...]
+    versions: dict[str, str]
+
+
+class Card(Settings):
+    format_version: int = FORMAT_VERSION
+    task: str
+    classes: tuple[str, ...]
+    description: str
+    preprocessing: dict[str, Any]
+    params: dict[str, Any]
+    provenance: Provenance
+    files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """The SHA-256 of each file beside the card."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    card: Card
+    id: str
+    """Changes with the card, and so with every file."""
+
+
+def write_bundle(folder: Path, card: Card, write_files: Callable[[Path], None]) -> None:
+    with atomic(folder) as temporary:
+        temporary.mkdir()
+        write_files(temporary)
+        files = {path.name: hash_file(path) for path in sorted(temporary.iterdir())}
+        write_json(temporary / CARD, card.model_copy(update={"files": files}).model_dump(mode="json"))
+
+
+def open_bundle(folder: Path) -> Bundle:
+    if not (folder / CARD).is_file():
+        remedy = "Give a folder such as outputs/<task>/model, made by `dvc repro` or fetched by `dvc pull`."
+        raise bad_input("a model bundle", f"no {CARD}", remedy, folder)
+    stored = read_json(folder / CARD)
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if version != FORMAT_VERSION:
+        raise bad_input(f"bundle format {FORMAT_VERSION}", f"format {version}", "Upgrade Mastos.", folder / CARD)
+    card = validate(Card, stored, folder / CARD)
+    for name, expected in card.files.items():
+        if not (folder / name).is_file() or hash_file(folder / name) != expected:
+            remedy = "Restore the bundle (`dvc checkout` or `dvc pull`), or train again."
+            raise bad_input("the file that was trained", "a changed or missing one", remedy, folder / name)
+    return Bundle(folder, card, hash_value(stored)[:16])

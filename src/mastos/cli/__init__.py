@@ -1,0 +1,1 @@
+"""The `mastos` command. Commands are thin and import heavy modules inside their bodies."""

@@ -1,0 +1,12 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Task = Annotated[str, typer.Argument(help="The task, such as mammo_subtype.", show_default=False)]
+AnyTask = Annotated[str | None, typer.Argument(help="One task. Default: all of the study's.", show_default=False)]
+OutFile = Annotated[Path, typer.Option("--out", metavar="CSV", help="The table to write.")]
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
+Spacing = Annotated[float | None, typer.Option("--spacing-mm", help="Pixel size in mm. Outranks the image's header.")]

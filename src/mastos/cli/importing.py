@@ -1,0 +1,72 @@
+"""Commands that build a case table from a public data set."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mastos.cli.arguments import OutFile, Spacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer(help="Build a case table from a public data set.", no_args_is_help=True, rich_markup_mode=None)
+SpacingY = Annotated[float | None, typer.Option(help="Distance between rows in mm, where pixels are not square.")]
+
+
+def _write(rows: "pd.DataFrame", out: Path, **scale: float | None) -> None:
+    from mastos.cohort.importers.output import write_cases
+
+    write_cases(rows.assign(**{name: value for name, value in scale.items() if value is not None}), out)
+    excluded = rows["exclude_reason"][rows["exclude_reason"] != ""]
+    print(f"Wrote {out}: {len(rows)} rows, {rows['case_id'][rows['exclude_reason'] == ''].nunique()} cases to use.")
+    for reason, count in excluded.value_counts().items():
+        print(f"{count:6}  rows excluded: {reason}")
+
+
+@app.command()
+def cmmd(
+    workbook: Annotated[Path, typer.Argument(help="CMMD_clinicaldata_revision.xlsx")],
+    out: OutFile,
+    metadata: Annotated[Path | None, typer.Option(help="The download's metadata.csv, beside its CMMD folder.")] = None,
+) -> None:
+    """CMMD: subtypes for each breast, and its images."""
+    from mastos.cohort.importers.cmmd import import_cmmd
+
+    rows = import_cmmd(workbook, metadata)
+    _write(rows, out)
+    if absent := int(((rows["file"] == "") & (rows["exclude_reason"] == "")).sum()):
+        print(f"{absent} cases have no image. Download them from TCIA, and give --metadata.")
+    print("CMMD marks no lesions: add a mask or a box to each row that you use.")
+
+
+@app.command()
+def cbis_ddsm(
+    folder: Annotated[Path, typer.Argument(help="Holds the mass case descriptions, train/ and test/.")],
+    out: OutFile,
+    spacing_mm: Annotated[float, typer.Option(help="Pixel size in mm: these images hold none.")],
+    spacing_y_mm: SpacingY = None,
+) -> None:
+    """CBIS-DDSM masses with COCO boxes: benign or malignant."""
+    from mastos.cohort.importers.cbis_ddsm import import_cbis_ddsm
+
+    _write(import_cbis_ddsm(folder), out, spacing_mm=spacing_mm, spacing_y_mm=spacing_y_mm)
+    print("In params.yaml, set `classes: [benign, malignant]` and `external_sites: [cbis_test]`.")
+
+
+@app.command()
+def coco(
+    annotations: Annotated[Path, typer.Argument(help="A COCO JSON file with boxes.")],
+    out: OutFile,
+    cases: Annotated[Path | None, typer.Option(help="A table of file, patient_id, label and more, to join.")] = None,
+    images: Annotated[Path | None, typer.Option(help="The images' folder. Default: the JSON file's.")] = None,
+    site: Annotated[str | None, typer.Option(help="The site, where --cases has no such column.")] = None,
+    spacing_mm: Spacing = None,
+    spacing_y_mm: SpacingY = None,
+) -> None:
+    """Any images with COCO boxes."""
+    from mastos.cohort.importers.coco import import_coco
+
+    _write(import_coco(annotations, images, cases, site), out, spacing_mm=spacing_mm, spacing_y_mm=spacing_y_mm)
+    if cases is None:
+        print("COCO does not say whose an image is. Fill in patient_id and label, or give --cases.")

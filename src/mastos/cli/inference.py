@@ -1,0 +1,103 @@
+"""Commands that measure or predict on images."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mastos.cli.arguments import OutFile, OutFolder, Spacing, Task
+
+
+def radiomics(
+    image: Path,
+    mask: Annotated[Path, typer.Option(help="An image of two values, or a DICOM SEG.")],
+    out: OutFile,
+    spacing_mm: Spacing = None,
+    segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
+    pixel_mm: Annotated[float | None, typer.Option(help="Resample to this pixel size.  [default: 0.2]")] = None,
+    bins: Annotated[int | None, typer.Option(help="Grey levels for texture.  [default: 32]")] = None,
+    wavelets: Annotated[bool, typer.Option("--wavelets", help="Add 372 wavelet features.")] = False,
+) -> None:
+    """Measure one lesion's 102 PyRadiomics features."""
+    import pandas as pd
+
+    from mastos.cohort.tables import write_table
+    from mastos.features.lesion import Lesion, measure
+    from mastos.features.settings import LesionSettings, RadiomicsSettings
+    from mastos.runtime.files import refuse_overwriting
+    from mastos.runtime.settings import validate
+
+    refuse_overwriting(out, image, mask)
+    stated = {"pixel_mm": pixel_mm, "bins": bins, "wavelets": wavelets}
+    settings = validate(RadiomicsSettings, {name: value for name, value in stated.items() if value is not None}, None)
+    lesion = Lesion(image, None if spacing_mm is None else (spacing_mm, spacing_mm), mask, segment)
+    features = measure(lesion, LesionSettings(radiomics=settings, margin=False)).features
+    write_table(out, pd.DataFrame(features))
+    print(f"Wrote {len(features[0])} features to {out}.")
+
+
+def predict(
+    task: Task,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, or one case table.")],
+    out: OutFolder,
+    model: Annotated[
+        str | None, typer.Option(help="A bundle's folder or a models:/ URI. Default: the champion.")
+    ] = None,
+    mask: Annotated[list[Path] | None, typer.Option(help="A lesion mask, once for each image.")] = None,
+    box: Annotated[list[str] | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Or a box, in pixels.")] = None,
+    seed: Annotated[list[str] | None, typer.Option(metavar="X,Y", help="Or a point in the lesion.")] = None,
+    segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
+    lesion_type: Annotated[str | None, typer.Option(help="mass or calcification.")] = None,
+    spacing_mm: Spacing = None,
+    mpp: Annotated[float | None, typer.Option(help="The same, in µm per pixel.")] = None,
+) -> None:
+    """Predict new cases, and draw their pictures."""
+    from mastos.cohort.tables import write_table
+    from mastos.registry.models import CHAMPION, fetch
+    from mastos.report.wording import LOCAL
+    from mastos.runtime.errors import bad_input
+    from mastos.runtime.files import refuse_overwriting
+    from mastos.tasks.catalog import find_task, load_predictor
+    from mastos.tasks.lesions import BOX, SEED
+    from mastos.tasks.study import find_root, open_study
+    from mastos.tasks.user_cases import predict_table, table_of
+
+    find_task(task)
+    refuse_overwriting(out / "predictions.csv", *inputs)
+    if mpp is not None and spacing_mm is not None:
+        raise typer.BadParameter("Give --mpp or --spacing-mm, not both.")
+    single = {
+        "spacing_mm": spacing_mm if mpp is None else mpp / 1000,
+        "lesion_type": lesion_type,
+        "mask_segment": segment,
+    }
+    options = {column: [str(value)] for column, value in single.items() if value is not None}
+    options |= {"mask": [str(path.absolute()) for path in mask]} if mask else {}
+    table = table_of(inputs, options | _spread(box, BOX, "--box") | _spread(seed, SEED, "--seed"))
+
+    with fetch(model or f"models:/{open_study().task(task).model_name}@{CHAMPION}", find_root()) as (
+        bundle,
+        evidence,
+    ):
+        if bundle.card.task != task:
+            raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
+        predictions = predict_table(bundle, load_predictor(bundle), table, out / "overlays")
+    write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "not promoted"))
+
+    predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
+    print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")
+    if bundle.card.provenance.synthetic:
+        print("This model was trained on synthetic data. Its predictions say nothing about patients.")
+    if evidence == "local":
+        print(LOCAL)
+    for case in troubled.itertuples():
+        print(f"error: case {case.case_id!r}: {case.reason}", file=sys.stderr)
+    raise typer.Exit(2 if len(troubled) else 0)
+
+
+def _spread(values: list[str] | None, columns: tuple[str, ...], option: str) -> dict[str, list[str]]:
+    parts = [[part.strip() for part in value.split(",")] for value in values or []]
+    if any(len(numbers) != len(columns) for numbers in parts):
+        raise typer.BadParameter(f"Give {len(columns)} numbers with commas between them.", param_hint=option)
+    return {column: list(cells) for column, cells in zip(columns, zip(*parts, strict=True), strict=False)}

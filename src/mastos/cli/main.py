@@ -1,0 +1,73 @@
+"""The entry point, and the one place where errors become exit codes."""
+
+import sys
+import traceback
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from mastos.cli import cases, importing, inference, judging, study
+from mastos.runtime.errors import InputError, MachineError
+from mastos.runtime.privacy import disable_telemetry
+
+BAD_INPUT, MACHINE_FAULT = 2, 3
+
+app = typer.Typer(
+    help="Train breast-imaging models on your own cohorts, and promote them only on external evidence.",
+    epilog="Exit codes: 0 done or passed, 1 the gate did not pass, 2 bad input, 3 a fault of the machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    study.init,
+    study.check,
+    cases.labels,
+    inference.radiomics,
+    inference.predict,
+    judging.evaluate,
+    judging.gate,
+    judging.promote,
+    judging.rollback,
+    judging.history,
+    study.demo,
+    study.stage,
+):
+    app.command()(command)
+app.add_typer(importing.app, name="import")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"mastos {metadata.version('mastos')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    disable_telemetry()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="mastos")
+    except InputError as error:
+        _stop(str(error), BAD_INPUT)
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        _stop(f"{error.filename}: {error.strerror}. Give another path.", BAD_INPUT)
+    except (MachineError, OSError) as error:
+        _stop(str(error), MACHINE_FAULT)
+    except MemoryError:
+        _stop("Out of memory. Run again with a lower MASTOS_WORKERS, or on a larger machine.", MACHINE_FAULT)
+    except Exception:  # noqa: BLE001 (Python's own exit code, 1, would read as a verdict)
+        traceback.print_exc()
+        _stop("This is a fault in Mastos. Please report it, with the lines above.", MACHINE_FAULT)
+
+
+def _stop(message: str, code: int) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)

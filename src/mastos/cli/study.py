@@ -1,0 +1,77 @@
+"""Commands that make, check and run a study."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mastos.cli.arguments import AnyTask, Task
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    demo: Annotated[bool, typer.Option("--demo", help="Fill it with synthetic cohorts.")] = False,
+    task: Annotated[list[str] | None, typer.Option(help="A task to run. Repeat it for more. Default: all.")] = None,
+) -> None:
+    """Make a new study, ready for `dvc repro`."""
+    from mastos.scaffold.init import init_study
+
+    init_study(folder, task or [], demo)
+    print(f"Made a study in {folder}" + (", with synthetic data." if demo else "."))
+    if not demo:
+        print("Put your cases in data/<task>/cases.csv, and name the held-out sites in params.yaml.")
+    print("Then, in that folder: mastos check && dvc repro")
+
+
+def check(task: AnyTask = None) -> None:
+    """Check a study's parameters, policies and case tables."""
+    from mastos.report.text import terminal_table
+    from mastos.runtime.errors import InputError, Problem, raise_all
+    from mastos.tasks.study import open_study
+    from mastos.validation.policy import read_policy
+
+    problems: list[Problem] = []
+    for run in open_study().select(task):
+        try:
+            read_policy(run.policy)
+        except InputError as error:
+            problems += error.problems
+        try:
+            checked = run.task.module("split").check(run)
+        except InputError as error:
+            problems += error.problems
+            continue
+        print(f"{run.task.name}: the cases are in order. Excluded rows: {len(checked.cases.excluded)}.")
+        print(terminal_table(("site", "cohort", "patients", *run.params.classes), checked.by_site(run.params.classes)))
+        if not checked.external.any():
+            print("No case is held out, so no model can pass the gate. Set `external_sites` in params.yaml.")
+    raise_all(problems)
+
+
+def demo() -> None:
+    """Fill this study's data folder with synthetic cohorts."""
+    from mastos.demo.fill import fill
+    from mastos.tasks.study import open_study
+
+    study = open_study()
+    fill(study.root, study.tasks)
+    print(f"{study.root / 'data'} holds synthetic cohorts.")
+
+
+def stage(
+    task: Task,
+    name: Annotated[str, typer.Argument(metavar="STAGE")],
+    cohort: Annotated[str | None, typer.Argument(show_default=False)] = None,
+) -> None:
+    """Run one pipeline stage. `dvc repro` calls this."""
+    import importlib
+
+    from mastos.tasks.study import COHORTS, open_study
+
+    run = open_study().task(task)
+    modules = run.task.stages | {"fingerprint": "mastos.tasks.fingerprint"}
+    if name not in modules:
+        raise typer.BadParameter(f"The stages are {', '.join(modules)}.")
+    if cohort not in (COHORTS if name == "features" else (None,)):
+        raise typer.BadParameter(f"Only the features stage takes a cohort: {' or '.join(COHORTS)}.")
+    importlib.import_module(modules[name]).run(run, *filter(None, [cohort]))

@@ -1,0 +1,1 @@
+"""Case tables, labels, contracts, splits and importers."""

@@ -1,0 +1,123 @@
+"""A study's case table: find it, set aside what is excluded, and check the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.consistency import one_site_a_patient, one_spelling, one_value_each, with_site
+from mastos.cohort.contracts import check_contracts
+from mastos.cohort.names import key
+from mastos.cohort.settings import CohortSettings
+from mastos.cohort.tables import ID_COLUMNS, Table, read_table
+from mastos.runtime.errors import Problem, bad_input, raise_all
+
+UNSTATED_RULE = "unstated"
+_NO = ("", "no", "false", "0")
+_YES = ("yes", "true", "1")
+
+
+@dataclass(frozen=True)
+class Cases:
+    table: Table
+    """The rows that take part."""
+    excluded: pd.DataFrame
+    """`case_id` and `exclude_reason` of the others."""
+
+
+def find_table(folder: Path, stem: str = "cases") -> Path | None:
+    found = [path for suffix in (".csv", ".tsv", ".xlsx") if (path := folder / f"{stem}{suffix}").is_file()]
+    if len(found) > 1:
+        raise bad_input(f"one {stem} table", " and ".join(p.name for p in found), "Keep the current one.", folder)
+    return found[0] if found else None
+
+
+def read_cases(folder: Path) -> Cases:
+    path = find_table(folder)
+    if path is None:
+        remedy = "Write the case table, fetch it with `dvc pull`, or take this task out of `tasks` in params.yaml."
+        raise bad_input("cases.csv or cases.xlsx", "neither", remedy, folder)
+    table = read_table(path, ID_COLUMNS)
+    if "label" not in table.frame and (labels := find_table(folder, "labels")):
+        table = _join_labels(table, read_table(labels, ("patient_id", "subtype")))
+    return set_aside(table)
+
+
+def set_aside(table: Table) -> Cases:
+    reason = table.text("exclude_reason")
+    out = ~reason.str.casefold().isin(_NO)
+    excluded = pd.DataFrame({"case_id": table.text("case_id"), "exclude_reason": reason})[out]
+    return Cases(table.where(~out), excluded)
+
+
+def _join_labels(table: Table, labels: Table) -> Table:
+    """Take labels from the output of `mastos labels`. A patient whom the rule left unsettled is excluded."""
+    patients = labels.frame["patient_id"]
+    raise_all(
+        labels.problems(patients[patients.duplicated(keep=False)], "patient_id", "one row a patient", "Keep one.")
+    )
+    own = table.frame["patient_id"]
+
+    def looked_up(column: str) -> pd.Series:
+        return own.map(labels.text(column).set_axis(patients)).fillna("").astype(str)
+
+    unsettled = (
+        own.isin(patients) & (looked_up("subtype") == "") & table.text("exclude_reason").str.casefold().isin(_NO)
+    )
+    frame = table.frame.assign(
+        label=looked_up("subtype"),
+        label_rule=looked_up("label_rule"),
+        exclude_reason=table.text("exclude_reason").mask(unsettled, "no subtype: " + looked_up("reason")),
+    )
+    return replace(table, frame=frame)
+
+
+def is_synthetic(table: Table, problems: list[Problem]) -> pd.Series:
+    cells = table.text("synthetic")
+    unclear = ~cells.str.casefold().isin(_YES + _NO)
+    problems += table.problems(cells[unclear], "synthetic", "true or false", "Correct it.")
+    return cells.str.casefold().isin(_YES)
+
+
+def class_labels(table: Table, classes: tuple[str, ...]) -> pd.Series:
+    """Labels in the spelling of `classes`. One that matches no class stays as it is."""
+    spelling = {key(name): name for name in classes}
+    cells = table.frame["label"] if "label" in table.frame else table.text("label")
+    return cells.map(lambda cell: spelling.get(key(cell), cell)).astype(str).rename("label")
+
+
+def check_cases(
+    table: Table, inputs: pd.DataFrame, settings: CohortSettings, suites: list[Path], problems: list[Problem]
+) -> pd.DataFrame:
+    """The rows in normal form, with the task's parsed `inputs` in place of their text. Adds to `problems`."""
+    rows = table.frame.drop(columns=["exclude_reason", *inputs.columns], errors="ignore").assign(
+        label=class_labels(table, settings.classes),
+        label_rule=table.text("label_rule").str.casefold().replace("", UNSTATED_RULE),
+        synthetic=is_synthetic(table, problems).map({True: "true", False: ""}),
+    )
+    parsed = pd.concat([rows, inputs], axis=1)
+    problems += check_contracts(table, parsed.mask(parsed == ""), suites, {"classes": list(settings.classes)})
+    if settings.split.patient_ids_per_site:
+        rows = rows.assign(case_id=with_site(rows, "case_id"), patient_id=with_site(rows, "patient_id"))
+    problems += _across_rows(replace(table, frame=rows), settings)
+    return pd.concat([rows, inputs], axis=1)
+
+
+def _across_rows(table: Table, settings: CohortSettings) -> Iterator[Problem]:
+    rows = table.frame
+    for column in ID_COLUMNS:
+        yield from one_spelling(table, column)
+    for column in ("patient_id", "label"):
+        remedy = "Rows that share a case_id are views of one tumour. Correct it, or give each its own case_id."
+        yield from one_value_each(table, rows["case_id"], rows[column], f"{column} for case", remedy)
+    yield from one_site_a_patient(table, "`split.patient_ids_per_site: true` in params.yaml")
+    rules = rows["label_rule"].value_counts()
+    if len(rules) > 1 and not settings.split.mix_label_rules:
+        yield Problem(
+            "labels made by one rule",
+            " and ".join(f"{rule} ({count} rows)" for rule, count in rules.items()),
+            "Rules disagree about who is luminal B. Relabel, or set `split.mix_label_rules: true` in params.yaml.",
+            table.path,
+            column="label_rule",
+        )

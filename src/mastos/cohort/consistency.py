@@ -1,0 +1,34 @@
+"""Checks across the rows of a table of cases, and who counts as one patient."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem
+
+
+def one_value_each(table: Table, unit: pd.Series, values: pd.Series, what: str, remedy: str) -> Iterator[Problem]:
+    """Report each `unit` (a case, a patient) whose rows disagree about `values`."""
+    stated = values[(unit != "") & (values != "")]
+    torn = stated[stated.groupby(unit).transform("nunique") > 1]
+    for name, cells in torn.groupby(unit):
+        found = " and ".join(map(repr, cells.unique()))
+        yield Problem(f"one {what} {name!r}", found, remedy, table.path, tuple(cells.index), str(values.name))
+
+
+def one_spelling(table: Table, column: str) -> Iterator[Problem]:
+    """`P01` and `p01` as two patients would put one person on both sides of a split."""
+    cells = table.frame[column]
+    remedy = "Spell it one way or, if they are not the same, make them differ by more than case."
+    return one_value_each(table, cells.str.casefold(), cells, "spelling of", remedy)
+
+
+def one_site_a_patient(table: Table, setting: str) -> Iterator[Problem]:
+    remedy = f"Keep each patient at one site or, if each site numbers its own patients, set {setting}."
+    return one_value_each(table, table.frame["patient_id"], table.frame["site"], "site for patient", remedy)
+
+
+def with_site(frame: pd.DataFrame, column: str) -> pd.Series:
+    """An ID made unique by its site, for cohorts whose sites number their own patients."""
+    return (frame["site"] + "/" + frame[column]).where(frame[column] != "", "").rename(column)

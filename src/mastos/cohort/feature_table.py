@@ -1,0 +1,71 @@
+"""A ready table of features, which stands in for images."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mastos.cohort.tables import ID_COLUMNS, Table, read_table
+from mastos.runtime.errors import Problem, bad_input
+
+PREFIX = "feature:"
+# Never features: they are the answer, give it away, or describe the row and not the lesion.
+_NOT_FEATURES = {*ID_COLUMNS, "label", "label_rule", "subtype", "classification", "abnormality", "target"}
+_NOT_FEATURES |= {"exclude_reason", "synthetic", "fold", "file", "mask", "id"}
+
+
+def feature_columns(rows: pd.DataFrame) -> list[str]:
+    return [column for column in rows if column.startswith(PREFIX)]
+
+
+def parse_features(table: Table, problems: list[Problem], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Prefixed numeric columns, and in `file_sha256` a hash of each row, which reveals copies as for images."""
+    if columns is None:
+        columns = [c for c in table.frame if c not in _NOT_FEATURES and not c.startswith("diagnostics_")]
+    if not columns:
+        raise bad_input("columns of features", "only IDs and labels", "Add them.", table.path)
+    values = {}
+    for column in columns:
+        unread: list[Problem] = []
+        values[PREFIX + table.headers.get(column, column)] = table.numbers(column, unread)
+        if len(unread) > 3:
+            remedy = "Every column but the IDs and label is a feature. Move this one to the case table."
+            unread = [Problem("numbers", f"text such as {unread[0].found}", remedy, table.path, unread[0].rows, column)]
+        problems += unread
+    features = pd.DataFrame(values)
+    ordered = features[sorted(features)].to_numpy()
+    names = table.text("site") + "/" + table.text("case_id") + "/" + table.text("patient_id")
+    hashes = [_hash_row(row, name) for row, name in zip(ordered, names, strict=True)]
+    return pd.concat([features, pd.Series(hashes, index=features.index, name="file_sha256", dtype=str)], axis=1)
+
+
+def _hash_row(row: np.ndarray, name: str) -> str:
+    # A few small integers, or an empty row, coincide by chance: such a row is told apart by its ID.
+    telling = len(np.unique(row[np.isfinite(row) & (row != np.round(row))])) >= 3
+    return hashlib.sha256(row.astype("<f8").tobytes() + (b"" if telling else name.encode())).hexdigest()
+
+
+def features_for(
+    cases: Table, path: Path, problems: list[Problem], columns: Sequence[str] | None = None
+) -> pd.DataFrame:
+    """Each case row's features, found by `case_id` or else `patient_id`. A case's several rows are averaged."""
+    table = read_table(path, columns or (), hints=("case_id", "patient_id"))
+    if "case_id" not in table.frame and "patient_id" not in table.frame:
+        raise bad_input("a column `case_id` or `patient_id`", "neither", "Add it, as in the case table.", path)
+    by = [
+        "case_id" if "case_id" in table.frame else "patient_id",
+        *(["site"] if "site" in table.frame else []),
+    ]
+    own, theirs = (frame[by].agg("\n".join, axis=1) for frame in (cases.frame, table.frame))
+    if "site" not in by and (cases.frame["site"].groupby(own).nunique() > 1).any():
+        raise bad_input(f"a column `site`, as sites share a {by[0]}", "none", "Add it.", path)
+    remedy = "Add its features, or give the case an `exclude_reason`."
+    problems += cases.problems(cases.frame[by[0]][~own.isin(theirs)], by[0], f"a row in {path.name}", remedy)
+
+    table = table.where(theirs.isin(own))
+    features = parse_features(table, problems, columns)
+    groups = features.groupby(theirs)
+    merged = pd.concat([groups[feature_columns(features)].mean(), groups["file_sha256"].min()], axis=1)
+    return merged.reindex(own).set_axis(own.index).fillna({"file_sha256": ""})

@@ -1,0 +1,40 @@
+"""The files that a table names."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+import pandas as pd
+
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem
+from mastos.runtime.hashing import hash_files
+
+PATH_COLUMNS = ("file", "mask")
+
+
+def locate(table: Table, column: str) -> pd.Series:
+    """Absolute paths. The table's own are relative to its folder, with either kind of slash."""
+
+    def absolute(cell: str) -> str:
+        if os.name != "nt" and PureWindowsPath(cell).drive and not cell.startswith("//"):
+            return cell
+        return os.path.abspath(table.path.parent / cell.replace("\\", "/"))  # noqa: PTH100 (links stay links)
+
+    return table.text(column).map(lambda cell: cell and absolute(cell)).astype(str)
+
+
+def missing_files(table: Table, column: str) -> list[Problem]:
+    absent = locate(table, column).map(lambda path: bool(path) and not Path(path).is_file()).astype(bool)
+    remedy = (
+        "Paths are absolute or start from the table's folder. Correct it, fetch the file (`dvc pull`), "
+        "or give the row an `exclude_reason`."
+    )
+    return list(table.problems(table.text(column)[absent], column, "a file that exists", remedy))
+
+
+def with_hashes(rows: pd.DataFrame, columns: Sequence[str], memo: Path | None = None) -> pd.DataFrame:
+    """Add `<column>_sha256` for each column of absolute paths: empty where there is no such file."""
+    present = [path for column in columns for path in rows[column].unique() if path and Path(path).is_file()]
+    known = dict(zip(present, hash_files([Path(path) for path in present], memo), strict=True))
+    return rows.assign(**{f"{c}_sha256": rows[c].map(lambda path: known.get(path, "")).astype(str) for c in columns})

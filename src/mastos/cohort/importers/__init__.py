@@ -1,0 +1,1 @@
+"""Case tables from public data sets."""

@@ -1,0 +1,54 @@
+"""CBIS-DDSM masses: TCIA's case descriptions, with images and COCO boxes in train/ and test/."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.importers.coco import read_boxes
+from mastos.cohort.tables import read_table
+from mastos.runtime.errors import bad_input, raise_all
+
+_PATHOLOGY = {"MALIGNANT": "malignant", "BENIGN": "benign", "BENIGN_WITHOUT_CALLBACK": "benign"}
+_IMAGE_NAME = re.compile(r"(\d{5})_(LEFT|RIGHT)_(CC|MLO)")
+
+
+def import_cbis_ddsm(folder: Path) -> pd.DataFrame:
+    """A case is one breast, and the official splits are the sites `cbis_train` and `cbis_test`."""
+    rows = pd.concat([_one_split(folder, split) for split in ("train", "test")], ignore_index=True)
+    trained = rows["patient_id"].isin(rows["patient_id"][rows["site"] == "cbis_train"])
+    rows.loc[trained & (rows["site"] == "cbis_test"), "exclude_reason"] = "patient is also in the training split"
+    return rows
+
+
+def _one_split(folder: Path, split: str) -> pd.DataFrame:
+    columns = ("patient_id", "left_or_right_breast", "image_view", "pathology")
+    table = read_table(folder / f"mass_case_description_{split}_set.csv", columns)
+    described = table.frame
+    unknown = described["pathology"][~described["pathology"].isin(_PATHOLOGY)]
+    raise_all(table.problems(unknown, "pathology", " or ".join(_PATHOLOGY), "Use the file as TCIA publishes it."))
+    images = described["pathology"].map(_PATHOLOGY).groupby([described[column] for column in columns[:3]])
+    labels = images.agg(lambda found: found.iloc[0] if found.nunique() == 1 else "").to_dict()
+
+    rows = []
+    for box in read_boxes(folder / split / "_annotations.coco.json").to_dict("records"):
+        if not (match := _IMAGE_NAME.search(Path(box["file"]).name)):
+            raise bad_input("a name such as 00016_LEFT_CC.jpg", "another", "Keep CBIS-DDSM's names.", box["file"])
+        patient, side, view = f"P_{match[1]}", match[2], match[3]
+        label = labels.get((patient, side, view))
+        reason = {None: "no pathology", "": "benign and malignant lesions in one image"}.get(label, "")
+        rows.append(
+            box
+            | {
+                "case_id": f"{patient}_{side}",
+                "patient_id": patient,
+                "site": f"cbis_{split}",
+                "label": label or "",
+            }
+            | {"label_rule": "pathology", "view": view, "exclude_reason": box["exclude_reason"] or reason}
+        )
+    frame = pd.DataFrame(rows).drop(columns="category")
+    kept = frame[frame["exclude_reason"] == ""]
+    torn = kept.index[kept.groupby("case_id")["label"].transform("nunique") > 1]
+    frame.loc[torn, "exclude_reason"] = "benign and malignant lesions in one breast"
+    return frame

@@ -1,0 +1,105 @@
+"""Boxes from a COCO annotation file."""
+
+from pathlib import Path
+
+import pandas as pd
+from pydantic import BaseModel
+
+from mastos.cohort.files import locate
+from mastos.cohort.tables import read_table
+from mastos.runtime.errors import Problem, raise_all
+from mastos.runtime.files import read_json
+from mastos.runtime.settings import validate
+
+BOX_COLUMNS = ["box_x", "box_y", "box_width", "box_height"]
+
+
+class _Image(BaseModel):
+    id: int | str
+    file_name: str
+
+
+class _Category(BaseModel):
+    id: int | str
+    name: str
+
+
+class _Annotation(BaseModel):
+    image_id: int | str
+    category_id: int | str | None = None
+    bbox: tuple[float, float, float, float]
+
+
+class _Coco(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category] = []
+
+
+def read_boxes(path: Path, images: Path | None = None) -> pd.DataFrame:
+    """One row a box, and one excluded row for an image without any."""
+    coco = validate(_Coco, read_json(path), path)
+    files = {
+        image.id: ((images or path.parent) / image.file_name.replace("\\", "/")).absolute() for image in coco.images
+    }
+    names: dict[int | str | None, str] = {category.id: category.name for category in coco.categories}
+    raise_all(
+        Problem("an image for each annotation", f"none with id {box.image_id}", "Export the file again.", path)
+        for box in coco.annotations
+        if box.image_id not in files
+    )
+    rows = [
+        {
+            "file": str(files[box.image_id]),
+            **dict(zip(BOX_COLUMNS, box.bbox, strict=True)),
+            "category": names.get(box.category_id, ""),
+        }
+        for box in coco.annotations
+    ]
+    boxed = {box.image_id for box in coco.annotations}
+    rows += [{"file": str(file), "exclude_reason": "no box"} for key, file in files.items() if key not in boxed]
+    boxes = pd.DataFrame(rows, columns=["file", *BOX_COLUMNS, "category", "exclude_reason"])
+    boxes = boxes.fillna({"category": "", "exclude_reason": ""}).astype({"category": str, "exclude_reason": str})
+    calcified = boxes["category"].str.contains("calc", case=False)
+    return boxes.assign(lesion_type=calcified.map({True: "calcification", False: "mass"})).sort_values(
+        ["file", "box_x"]
+    )
+
+
+def import_coco(path: Path, images: Path | None, cases: Path | None, site: str | None) -> pd.DataFrame:
+    """Join boxes to a table that says whose each image is. Without one, `patient_id` is left to fill in."""
+    boxes = read_boxes(path, images).reset_index(drop=True)
+    if cases is None:
+        stems = boxes["file"].map(lambda file: Path(file).stem)
+        return boxes.assign(case_id=stems, patient_id="", site=site or "", label="")
+
+    table = read_table(cases, ("file", "patient_id"))
+    # The table may give a path, or only enough of its end to tell the images apart.
+    by_ending: dict[tuple[str, ...], set[str]] = {}
+    for file in boxes["file"]:
+        for start in range(len(parts := Path(file).parts)):
+            by_ending.setdefault(parts[start:], set()).add(file)
+    matches = [
+        by_ending.get(Path(full).parts) or by_ending.get(Path(cell.replace("\\", "/")).parts, set())
+        for cell, full in zip(table.frame["file"], locate(table, "file"), strict=True)
+    ]
+    unclear = table.frame["file"][[len(match) > 1 for match in matches]]
+    files = pd.Series([min(match, default="") for match in matches], index=table.frame.index)
+    repeated = table.frame["file"][files.duplicated(keep=False) & (files != "")]
+    raise_all(
+        [
+            *table.problems(unclear, "file", "a name that fits one image", "Add its folder."),
+            *table.problems(repeated, "file", "one row an image", "Keep one."),
+        ]
+    )
+    own = table.frame.drop(columns=BOX_COLUMNS, errors="ignore").assign(
+        file=files.mask(files == "", locate(table, "file"))
+    )
+    rows = own.merge(boxes, on="file", how="outer", suffixes=("", "_coco"), indicator=True)
+    reason = rows["_merge"].map({"left_only": "no box", "right_only": "not in the case table", "both": ""}).astype(str)
+    for column in ("exclude_reason_coco", "exclude_reason"):
+        if column in rows:
+            reason = rows[column].fillna("").where(rows[column].fillna("") != "", reason)
+    rows = rows.drop(columns=[c for c in rows if c == "_merge" or c.endswith("_coco")]).assign(exclude_reason=reason)
+    defaults = {"case_id": rows["file"].map(lambda file: Path(file).stem), "site": site or "", "label": ""}
+    return rows.assign(**{name: value for name, value in defaults.items() if name not in rows})

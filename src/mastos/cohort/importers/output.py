@@ -1,0 +1,25 @@
+"""Writing an imported case table."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.tables import ID_COLUMNS, write_table
+from mastos.runtime.errors import bad_input
+
+_FIRST = [*ID_COLUMNS, "file", "label"]
+
+
+def write_cases(rows: pd.DataFrame, out: Path) -> None:
+    """Paths below the table's folder become relative, so that the folder can move."""
+    if out.exists():
+        raise bad_input("a new file", "one that exists", "Give another --out, or delete this one first.", out)
+    folder = Path(os.path.normpath(out.absolute().parent))
+
+    def shortened(file: str) -> str:
+        path = Path(os.path.normpath(file))
+        return file and (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+    rows = rows.assign(file=rows["file"].map(shortened))
+    write_table(out, rows[[*_FIRST, *(column for column in rows if column not in _FIRST)]])

@@ -1,0 +1,92 @@
+"""Surrogate molecular subtypes from receptor results."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.markers import Status, her2, hormone_receptor, ki67_high, tidy
+from mastos.cohort.tables import Table, read_table
+from mastos.runtime.errors import Problem, raise_all
+
+ST_GALLEN, RECEPTORS_ONLY = "st-gallen", "receptors-only"
+KI67_CUT = 14.0
+
+
+def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[str, str]:
+    """The subtype, or why there is none. `ki67` is None under the rule that does without it."""
+
+    def unsettled(**markers: Status) -> tuple[str, str]:
+        return "", "; ".join(f"{name} {s.why_not}" for name, s in markers.items() if s.positive is None)
+
+    if er.positive is None or her2.positive is None:
+        return unsettled(ER=er, HER2=her2)
+    if er.positive and (her2.positive or pr.positive is False or (ki67 and ki67.positive)):
+        return "luminal_b", ""
+    if pr.positive is None:
+        return unsettled(PR=pr)
+    if er.positive:
+        return unsettled(**{"Ki-67": ki67}) if ki67 and ki67.positive is None else ("luminal_a", "")
+    if pr.positive:
+        return "", "ER-negative and PR-positive fits no subtype"
+    return "her2_enriched" if her2.positive else "tnbc", ""
+
+
+def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT) -> pd.DataFrame:
+    """One row a patient: `patient_id, subtype, reason, label_rule`."""
+    table = read_table(path, ("patient_id", "er", "pr", "her2"))
+    frame = table.frame.rename(columns={"ki_67": "ki67", "her2_fish": "her2_ish"})
+    frame = frame.loc[:, ~frame.columns.duplicated()].reindex(
+        columns=["patient_id", "er", "pr", "her2", "her2_ish", "ki67"], fill_value=""
+    )
+    ids = frame["patient_id"]
+    uses_ki67 = rule == ST_GALLEN
+    raise_all(
+        [
+            *table.problems(ids[ids == ""], "patient_id", "an ID", "Fill it in."),
+            *_ambiguous(table, frame, uses_ki67),
+        ]
+    )
+
+    scores_in_plusses = bool(frame["her2"].map(tidy).isin(["++", "+++"]).any())
+    # Where negatives are spelt out, a dash in the ISH column means that the test was not done.
+    ish = frame["her2_ish"].map(tidy)
+    if ish.str.contains("neg|(?:not |non.?|un)amp").any():
+        frame["her2_ish"] = ish.replace("-", "")
+    answers: dict[str, set[tuple[str, str]]] = {}
+    for row in frame.itertuples():
+        answer = subtype(
+            hormone_receptor(row.er),
+            hormone_receptor(row.pr),
+            her2(row.her2, row.her2_ish, scores_in_plusses),
+            ki67_high(row.ki67, ki67_cut) if uses_ki67 else None,
+        )
+        answers.setdefault(row.patient_id, set()).add(answer)
+    disagree = ("", "the patient's rows disagree; label each tumour under its own ID")
+    rows = [(patient, *(found.pop() if len(found) == 1 else disagree)) for patient, found in answers.items()]
+    name = f"{rule}-ki67-{ki67_cut:g}" if uses_ki67 and ki67_cut != KI67_CUT else rule
+    return pd.DataFrame(rows, columns=["patient_id", "subtype", "reason"]).assign(label_rule=name)
+
+
+def _ambiguous(table: Table, frame: pd.DataFrame, uses_ki67: bool) -> Iterator[Problem]:
+    """Columns of bare numbers that two conventions would read differently."""
+    for column in ("er", "pr", "her2", *(["ki67"] if uses_ki67 else [])):
+        cells = frame[column].map(tidy)
+        bare = cells[cells.map(lambda cell: bool(re.fullmatch(r"\d*\.?\d+", cell)))].astype(float)
+        if not bare.any() or cells.str.contains("%").any():
+            continue
+        if column == "her2":
+            if bare.max() > 1 or cells.str.contains(r"\d ?\+").any():
+                continue
+            found, remedy = "only 0 and 1, which may be scores or no and yes", "Write 1+ or pos."
+        elif bare.max() <= 1 and (column == "ki67" or (bare % 1).any()):
+            found, remedy = (
+                "no number above 1, which may be fractions",
+                "Write them with a % sign, as in 20%.",
+            )
+        elif column != "ki67" and 1 < bare.max() <= 8 and bare.isin([1, 2]).any():
+            found, remedy = "no number above 8, which may be Allred scores", "Write 2%, or pos and neg."
+        else:
+            continue
+        yield Problem("results with one reading", found, remedy, table.path, tuple(bare.index[bare > 0]), column)

@@ -1,0 +1,36 @@
+"""Settings of a task's cohort: its classes, and who is held out."""
+
+import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from mastos.cohort.names import key
+from mastos.runtime.settings import Settings
+
+SUBTYPES = ("luminal_a", "luminal_b", "her2_enriched", "tnbc")
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class SplitSettings(Settings):
+    folds: int = Field(default=5, ge=2, le=20)
+    keep_whole: Literal["patient", "site"] = "patient"
+    """What no two folds share."""
+    hold_out_from: datetime.date | None = None
+    """For a lab with one site: patients first seen on or after this `date` are held out, as local evidence."""
+    patient_ids_per_site: bool = False
+    mix_label_rules: bool = False
+
+
+class CohortSettings(Settings):
+    classes: tuple[Name, ...] = Field(default=SUBTYPES, min_length=2)
+    external_sites: tuple[Name, ...] = ()
+    split: SplitSettings = SplitSettings()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len({key(name) for name in self.classes}) < len(self.classes):
+            raise ValueError("List each class once")
+        if self.external_sites and self.split.hold_out_from:
+            raise ValueError("Set `external_sites` or `split.hold_out_from`, not both")
+        return self

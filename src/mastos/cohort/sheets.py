@@ -1,0 +1,88 @@
+"""The cells of a CSV, TSV or xlsx file, as text, before anything is known about its header."""
+
+import csv
+import datetime
+import io
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mastos.runtime.errors import bad_input, require_file
+from mastos.runtime.files import read_text
+
+Row = tuple[int, list[str]]
+"""The row's number as an editor or spreadsheet shows it, and its cells."""
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
+DELIMITERS = (",", ";", "\t", "|")
+HEADER_WITHIN_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One way to read a file: a workbook's sheet, or text cut at one delimiter."""
+
+    path: Path
+    name: str
+    top: list[Row]
+    rest: list[Row] | str
+
+    def rows(self) -> list[Row]:
+        if not isinstance(self.rest, str):
+            return self.top + self.rest
+        return _cut(self.path, self.rest, self.name, strict=True)
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    require_file(path)
+    if path.suffix.lower() in (".xlsx", ".xls"):
+        return _workbook(path)
+    text = read_text(path)
+    top = "\n".join(text.split("\n", HEADER_WITHIN_ROWS)[:HEADER_WITHIN_ROWS])
+    return [Sheet(path, delimiter, _cut(path, top, delimiter, strict=False), text) for delimiter in DELIMITERS]
+
+
+def _cut(path: Path, text: str, delimiter: str, strict: bool) -> list[Row]:
+    # Cut at the wrong delimiter, a wide table's whole line is one field.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    rows: list[Row] = []
+    start = 1
+    try:
+        for cells in reader:
+            rows.append((start, [cell.strip() for cell in cells]))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        remedy = "Check the row's quotation marks, or save the table again from a spreadsheet."
+        raise bad_input("well-formed CSV", str(error), remedy, path, [start]) from None
+    return rows
+
+
+def _workbook(path: Path) -> list[Sheet]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
+    except (zipfile.BadZipFile, KeyError, SyntaxError):
+        raise bad_input("an .xlsx workbook", "another format", "Save it as .xlsx or CSV UTF-8.", path) from None
+    sheets = []
+    for sheet in book.worksheets:
+        rows = [(number, [_shown(cell) for cell in cells]) for number, cells in enumerate(sheet.iter_rows(), 1)]
+        sheets.append(Sheet(path, sheet.title, rows[:HEADER_WITHIN_ROWS], rows[HEADER_WITHIN_ROWS:]))
+    return sheets
+
+
+def _shown(cell: Any) -> str:
+    """What the person saw in the cell: 80% is stored as 0.8, and 007 as 7."""
+    value = cell.value
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else str(value).strip()
+    if "%" in (bare := re.sub(r'"[^"]*"|\\.', "", cell.number_format)):
+        return f"{value * 100:.12g}%"
+    if value == int(value):
+        return str(int(value)).zfill(len(bare) if set(bare) == {"0"} else 0)
+    return repr(value)

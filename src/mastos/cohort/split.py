@@ -1,0 +1,59 @@
+"""Dividing checked cases into development folds and the held-out cohort."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from mastos.cohort.settings import CohortSettings
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem
+from mastos.stats.folds import assign_folds, link
+
+FEWEST_PATIENTS_A_CLASS = 5
+_FEWEST_TO_FIT = 3
+
+
+def held_out(table: Table, rows: pd.DataFrame, settings: CohortSettings, problems: list[Problem]) -> pd.Series:
+    """Which rows are evidence for the gate. Never some rows of a patient without the others."""
+    if start := settings.split.hold_out_from:
+        cells = table.text("date")
+        dates = pd.to_datetime(cells.str[:10], format="%Y-%m-%d", errors="coerce")
+        remedy = "`split.hold_out_from` needs the date of each case. 01/02/2024 could be January or February."
+        problems += table.problems(cells[dates.isna()], "date", "a date such as 2024-02-01", remedy)
+        return dates.groupby(rows["patient_id"]).transform("min") >= pd.Timestamp(start)
+    sites = sorted(set(rows["site"]))
+    problems += [
+        Problem(
+            f"cases at the external site {site!r}",
+            f"only {', '.join(sites)}",
+            "Correct `external_sites` in params.yaml.",
+            table.path,
+        )
+        for site in settings.external_sites
+        if site not in sites
+    ]
+    return rows["site"].isin(settings.external_sites)
+
+
+def fold_groups(development: pd.DataFrame, keep_whole: str = "patient") -> pd.Series:
+    """What stays in one fold. Patients who share a file are one person under two IDs."""
+    unit = development["site" if keep_whole == "site" else "patient_id"]
+    joined = link(unit.to_numpy(str), development["file_sha256"].to_numpy(str))
+    return unit.groupby(joined).transform("min")
+
+
+def with_folds(development: pd.DataFrame, settings: CohortSettings, seed: int) -> pd.DataFrame:
+    cases = development.assign(group=fold_groups(development, settings.split.keep_whole)).drop_duplicates("case_id")
+    fold = assign_folds(cases["label"].to_numpy(str), cases["group"].to_numpy(str), settings.split.folds, seed)
+    return development.assign(fold=development["case_id"].map(dict(zip(cases["case_id"], fold, strict=True))))
+
+
+def too_few_patients(development: pd.DataFrame, classes: tuple[str, ...]) -> Iterator[Problem]:
+    for name in classes:
+        members = development[development["label"] == name]
+        if (count := members["patient_id"].nunique()) < FEWEST_PATIENTS_A_CLASS:
+            expected = f"{FEWEST_PATIENTS_A_CLASS} or more usable development patients of class {name!r}"
+            yield Problem(expected, str(count), "Add cases, hold out fewer, or change `classes` in params.yaml.")
+        elif "fold" in members and count - members.groupby("fold")["patient_id"].nunique().max() < _FEWEST_TO_FIT:
+            remedy = "Add cases, or change `split.folds` or `split.keep_whole` in params.yaml."
+            yield Problem(f"class {name!r} in several folds", "nearly all of it in one", remedy)

@@ -1,0 +1,153 @@
+"""The one reader and writer of tables. Cells are text until a caller asks for numbers."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mastos.cohort.names import key
+from mastos.cohort.sheets import DELIMITERS, Sheet, read_sheets
+from mastos.runtime.errors import Problem, bad_input, raise_all, require_file
+from mastos.runtime.files import atomic
+
+ID_COLUMNS = ("case_id", "patient_id", "site")
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "<na>"})
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_IS_NUMBER = re.compile(_NUMBER)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# What a spreadsheet would run as a formula is written behind an apostrophe, which reading takes off again.
+_FORMULA = re.compile(rf"(?!{_NUMBER}$)'*[=+\-@].", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    frame: pd.DataFrame
+    """Text cells under normalised names, indexed by the file's row numbers."""
+    headers: dict[str, str]
+    """Each name as the file spells it."""
+    decimal_comma: bool = False
+
+    def where(self, keep: Any) -> "Table":
+        return replace(self, frame=self.frame[keep])
+
+    def text(self, column: str) -> pd.Series:
+        """An optional column, with NA and its kin as empty cells."""
+        if column not in self.frame:
+            return pd.Series("", index=self.frame.index, dtype=str)
+        cells = self.frame[column]
+        return cells.mask(cells.str.casefold().isin(_MISSING), "")
+
+    def numbers(self, column: str, problems: list[Problem], percent: float | None = None) -> pd.Series:
+        """NaN where empty. `percent` is what 1% is worth, where that has a meaning."""
+        cells = self.frame[column].tolist() if column in self.frame else [""] * len(self.frame)
+        values = [self._number(cell, percent) for cell in cells]
+        if None in values:
+            unread = self.frame[column][[value is None for value in values]]
+            remedy = "Write digits with a decimal point and no unit or thousands mark, or leave it empty."
+            problems += self.problems(unread, column, "a number", remedy)
+        return pd.Series(values, index=self.frame.index, dtype=float)
+
+    def _number(self, cell: str, percent: float | None) -> float | None:
+        scale = 1.0
+        if not _IS_NUMBER.fullmatch(cell):
+            if cell.casefold() in _MISSING:
+                return math.nan
+            if percent and cell.endswith("%"):
+                cell, scale = cell[:-1].strip(), percent
+            if _THOUSANDS.fullmatch(cell) and not (self.decimal_comma or percent):
+                return None
+            if not _IS_NUMBER.fullmatch(cell := cell.replace(",", ".").replace("−", "-")):
+                return None
+        return value if math.isfinite(value := float(cell) * scale) else None
+
+    def problems(self, cells: pd.Series, column: str, expected: str, remedy: str) -> Iterator[Problem]:
+        """One problem for each distinct value among the offending cells, with all of its rows."""
+        for value, rows in cells.groupby(cells.to_numpy(), sort=False).groups.items():
+            found = repr(str(value)) if value != "" else "an empty cell"
+            yield Problem(expected, found, remedy, self.path, tuple(map(int, rows)), self.headers.get(column, column))
+
+    def missing_columns(self, columns: Sequence[str], remedy: str = "Add or rename the column.") -> list[Problem]:
+        names = list(self.headers.values())
+        found = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+        return [Problem(f"a column `{c}`", f"only {found}", remedy, self.path) for c in columns if c not in self.frame]
+
+
+def read_table(path: Path, required: Sequence[str], hints: Sequence[str] = ()) -> Table:
+    """Read the table under the row that names most of the `required` and `hints` columns."""
+    sheet, header_row = _find_header(read_sheets(path), {*required, *hints})
+    rows = [(number, cells) for number, cells in sheet.rows() if number >= header_row and any(cells)]
+    header = rows[0][1]
+    body = [(number, cells) for number, cells in rows[1:] if cells != header]
+    names, width = [key(_unguard(name)) for name in header], len(header)
+
+    problems = [
+        Problem("distinct column names", f"`{name}` twice", "Rename or remove one.", path, (header_row,))
+        for name in pd.Index(names)[pd.Index(names).duplicated()]
+        if name
+    ]
+    if overlong := tuple(number for number, cells in body if any(cells[width:])):
+        remedy = "Put quotes around a cell that holds the separator, or name the extra column."
+        problems.append(Problem(f"{width} cells, as in the header", "more", remedy, path, overlong))
+    if not body:
+        problems.append(Problem("rows under the header", "none", "Fill in the table.", path))
+    raise_all(problems)
+
+    frame = pd.DataFrame(
+        [[_unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells)) for _, cells in body],
+        index=[number for number, _ in body],
+        columns=names,
+        dtype=str,
+    ).drop(columns="", errors="ignore")
+    headers = {name: _unguard(spelt) for name, spelt in zip(names, header, strict=True) if name}
+    table = Table(path, frame, headers, decimal_comma=sheet.name == ";")
+    raise_all(table.missing_columns(required))
+    return table
+
+
+def _find_header(sheets: list[Sheet], wanted: set[str]) -> tuple[Sheet, int]:
+    ranked = [
+        ((len(wanted & {key(cell) for cell in cells}), sum(map(bool, cells))), -number, index)
+        for index, sheet in enumerate(sheets)
+        for number, cells in sheet.top
+        if any(cells)
+    ]
+    if not ranked:
+        raise bad_input("a table", "an empty file", "Fill it in.", sheets[0].path)
+    (matches, _), number, index = max(ranked, key=lambda entry: entry[:2])
+    rivals = sorted({other for (count, _), _, other in ranked if count == matches})
+    if matches and len(rivals) > 1 and sheets[index].name not in DELIMITERS:
+        found = " and ".join(repr(sheets[other].name) for other in rivals)
+        raise bad_input("one sheet with these columns", found, "Keep one, or join them.", sheets[0].path)
+    return sheets[index], -number
+
+
+def _unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _guard(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """Write CSV, with numbers at full precision and undefined values empty."""
+    text = frame.select_dtypes(exclude=["number", "bool"])
+    guarded = pd.concat([frame.drop(columns=text.columns), text.map(_guard)], axis=1)[frame.columns]
+    with atomic(path) as temporary:
+        guarded.rename(columns=_guard).to_csv(temporary, index=False, lineterminator="\n")
+
+
+def read_stored(path: Path) -> pd.DataFrame:
+    """Read back, as text, a table that a stage wrote."""
+    require_file(path, "Run `dvc repro` or `dvc pull`.")
+    return pd.read_csv(path, dtype=str, keep_default_na=False).rename(columns=_unguard).map(_unguard).astype(str)
+
+
+def as_floats(cells: pd.DataFrame) -> pd.DataFrame:
+    """Stored numbers, exactly as they were written."""
+    return cells.replace("", "nan").astype(float)

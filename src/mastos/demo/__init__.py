@@ -1,0 +1,1 @@
+"""Seeded synthetic cohorts. They exercise the machinery and say nothing about accuracy."""

@@ -1,0 +1,55 @@
+"""One lesion on one mammogram, from its files to its features."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mastos.features.margin import margin_features
+from mastos.features.radiomics import radiomics_features
+from mastos.features.settings import LesionSettings
+from mastos.imaging.mammogram import read_mammogram, read_mask
+from mastos.imaging.patch import Patch, cut_patch, perturb
+from mastos.imaging.raster import Spacing
+from mastos.imaging.segmentation import Box, Point, segment
+from mastos.runtime.arrays import Bools
+from mastos.runtime.errors import bad_input
+
+ALGORITHM_VERSION = 1
+"""Part of each stored result's key and of each bundle. Raise it with any change to what a lesion measures."""
+
+
+@dataclass(frozen=True)
+class Lesion:
+    file: Path
+    spacing_mm: Spacing | None = None
+    mask: Path | None = None
+    mask_segment: int | None = None
+    box: Box | None = None
+    seed: Point | None = None
+    calcification: bool = False
+
+
+@dataclass(frozen=True)
+class Measurement:
+    mask: Bools
+    patch: Patch
+    features: list[dict[str, float]]
+    """For the mask itself, then for each perturbation of it."""
+
+
+def measure(lesion: Lesion, settings: LesionSettings) -> Measurement:
+    """A mask that is given wins over a box, and a box over a seed point."""
+    image = read_mammogram(lesion.file, lesion.spacing_mm)
+    if lesion.mask:
+        mask = read_mask(lesion.mask, image, lesion.mask_segment)
+    else:
+        mask = segment(image, settings.segmentation, lesion.box, lesion.seed, lesion.calcification)
+    if not mask.any() or image.pixels[mask].min() == image.pixels[mask].max():
+        remedy = "Check that the mask or box belongs to this image."
+        raise bad_input("tissue inside the lesion", "one grey level", remedy, lesion.file)
+    patch = cut_patch(image, mask, settings.radiomics.pixel_mm)
+    variants = [patch, *(perturb(patch, settings.perturbation_mm) if settings.perturbation_mm else [])]
+    features = [
+        radiomics_features(variant, settings.radiomics) | (margin_features(variant) if settings.margin else {})
+        for variant in variants
+    ]
+    return Measurement(mask, patch, features)

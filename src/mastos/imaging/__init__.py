@@ -1,0 +1,1 @@
+"""Reading and preparing images, in physical units."""

@@ -1,0 +1,1 @@
+"""Estimators. No I/O."""

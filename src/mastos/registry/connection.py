@@ -1,0 +1,125 @@
+"""Reaching MLflow: the server in MLFLOW_TRACKING_URI, or else the study's own SQLite store."""
+
+import logging
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+
+from mastos.runtime.errors import MachineError, bad_input
+from mastos.runtime.files import atomic
+from mastos.runtime.privacy import disable_telemetry
+
+STORE = ".mlflow"
+# Where MLflow's schema keeps absolute artifact locations.
+_LOCATIONS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "logged_models": ["artifact_location"],
+    "model_versions": ["source", "storage_location"],
+}
+_ROOT_TAG = "mastos.artifact_root"
+
+
+@dataclass(frozen=True)
+class Registry:
+    client: Any
+    uri: str
+    artifact_root: str | None
+    """Only for the embedded store. A server chooses for itself."""
+
+    def experiment(self, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            return str(found.experiment_id)
+        if self.artifact_root is None:
+            return str(self.client.create_experiment(name))
+        return str(self.client.create_experiment(name, f"{self.artifact_root}/{name}", {_ROOT_TAG: self.artifact_root}))
+
+
+def server_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def is_shared() -> bool:
+    """Whether the registry outlives this checkout."""
+    return urlsplit(server_uri() or "").scheme.partition("+")[0] not in ("", "file", "sqlite")
+
+
+@contextmanager
+def connect(root: Path | None) -> Iterator[Registry]:
+    """Commands of one study take turns."""
+    disable_telemetry()
+    # The default is seven retries, which spend four minutes on a server that is down.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    import mlflow
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    if root is None:
+        if not (uri := server_uri()):
+            remedy = "Run this inside the study, set MLFLOW_TRACKING_URI, or give --model a bundle's folder."
+            raise bad_input("a registry", "no study here and no MLflow server", remedy)
+        with _explained(uri):
+            yield Registry(mlflow.MlflowClient(uri), uri, None)
+        return
+    store = root / STORE
+    store.mkdir(exist_ok=True)
+    (store / ".gitignore").write_text("*\n")
+    with FileLock(store / "lock"):
+        embedded = f"sqlite:///{store / 'mlflow.db'}"
+        uri = server_uri() or embedded
+        artifact_root = (store / "artifacts").as_uri() if uri == embedded else None
+        with _explained(uri):
+            if artifact_root:
+                _prepare(store / "mlflow.db", artifact_root)
+            yield Registry(mlflow.MlflowClient(uri), uri, artifact_root)
+
+
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        place = urlsplit(uri).netloc.rpartition("@")[2] or uri
+        raise MachineError(
+            f"MLflow at {place} failed: {error.message[:400]} Check the registry and run again."
+        ) from error
+
+
+def _prepare(database: Path, artifact_root: str) -> None:
+    if not database.exists():
+        _create(database)
+    with closing(sqlite3.connect(database)) as db, db:
+        # MLflow stores absolute locations, so a study that was moved or copied would lose its models.
+        stale = db.execute(
+            "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?",
+            (_ROOT_TAG, artifact_root),
+        )
+        for (old,) in stale.fetchall():
+            for table, columns in _LOCATIONS.items():
+                for column in columns:
+                    db.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+                        {"old": old, "new": artifact_root},
+                    )
+            db.execute(
+                "UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?",
+                (artifact_root, _ROOT_TAG, old),
+            )
+
+
+def _create(database: Path) -> None:
+    """Under another name first: MLflow cannot open a database whose migrations were interrupted."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with atomic(database) as temporary:
+        SqlAlchemyStore(f"sqlite:///{temporary}", (database.parent / "artifacts").as_uri()).engine.dispose()

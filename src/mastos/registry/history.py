@@ -1,0 +1,172 @@
+"""Promotion history: one MLflow run for each look, refusal, promotion and rollback. Aggregates only."""
+
+import datetime
+import re
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Literal
+
+from mastos.registry.connection import Registry
+from mastos.registry.models import aliased
+from mastos.runtime.errors import bad_input
+from mastos.runtime.programs import who
+from mastos.tasks.gate import Judged
+from mastos.tasks.looks import Look, changes, now, read_ledger, wear
+from mastos.tasks.study import StudyTask
+
+FORMAT_VERSION = "1"
+Action = Literal["repro", "gate", "promote", "rollback"]
+MOVING, INTERRUPTED = "moving", "interrupted"
+DONE = {"promote": "promoted", "rollback": "rolled back"}
+
+
+@dataclass(frozen=True)
+class Event:
+    time: datetime.datetime
+    user: str
+    action: str
+    outcome: str
+    version: str = ""
+    note: str = ""
+    look: Look | None = None
+    run_id: str | None = None
+    unsettled: bool = False
+
+
+def begin(registry: Registry, run: StudyTask, action: Action, look: Look | None = None) -> str:
+    """Open a run. Until `finish`, it reads as interrupted."""
+    time, user = (look.time, look.user) if look else (now(), who(run.root))
+    tags = {"mastos.format": FORMAT_VERSION, "action": action, "outcome": INTERRUPTED, "mlflow.user": user}
+    if look:
+        tags |= {"verdict": look.verdict, "evidence": look.evidence, "synthetic": str(look.synthetic).lower()}
+        # MLflow cuts a tag at 8,000 characters, which a policy and a hundred sites can pass.
+        text = look.model_dump_json()
+        tags |= {f"mastos.look.{start // 4000:03}": text[start : start + 4000] for start in range(0, len(text), 4000)}
+    experiment = registry.experiment(run.model_name)
+    return str(registry.client.create_run(experiment, int(time.timestamp() * 1000), tags, action).info.run_id)
+
+
+def mark(registry: Registry, run_id: str, **tags: str) -> None:
+    from mlflow.entities import RunTag
+
+    registry.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+
+def finish(registry: Registry, run_id: str, outcome: str, **tags: str) -> None:
+    mark(registry, run_id, outcome=outcome, **tags)
+    registry.client.set_terminated(run_id)
+
+
+def log_evidence(registry: Registry, run_id: str, judged: Judged) -> None:
+    import pandas as pd
+    from mlflow.entities import Metric, Param
+
+    figures = {
+        re.sub(
+            r"[^\w.]+",
+            "_",
+            ".".join(filter(None, [result.title.lower(), result.subject, result.by and result.group, part])),
+            flags=re.ASCII,
+        )[:200].strip("."): value
+        for result in judged.verdict.checks
+        for part, value in (("", result.estimate), ("low", result.low), ("high", result.high))
+        if value is not None
+    }
+    stamp = int(now().timestamp() * 1000)
+    params = pd.json_normalize(judged.bundle.card.params).iloc[0]
+    registry.client.log_batch(
+        run_id,
+        metrics=[Metric(re.sub(r"\.+", ".", name), value, stamp, 0) for name, value in figures.items()],
+        params=[Param(name, str(value)) for name, value in params.items()],
+    )
+    registry.client.log_dict(run_id, judged.verdict.to_json(), "verdict.json")
+
+
+def _event(run: Any) -> Event:
+    tags = run.data.tags
+    if tags["mastos.format"] != FORMAT_VERSION:
+        raise bad_input(f"history of format {FORMAT_VERSION}", f"format {tags['mastos.format']}", "Upgrade Mastos.")
+    text = "".join(tags[key] for key in sorted(tags) if key.startswith("mastos.look."))
+    look = Look.model_validate_json(text) if text else None
+    time = look.time if look else datetime.datetime.fromtimestamp(run.info.start_time / 1000, datetime.UTC)
+    return Event(
+        time,
+        tags["mlflow.user"],
+        tags["action"],
+        tags["outcome"],
+        tags.get("version", ""),
+        tags.get("note", ""),
+        look,
+        run.info.run_id,
+    )
+
+
+def _recorded(registry: Registry, run: StudyTask) -> list[Event]:
+    from mlflow.entities import ViewType
+
+    experiment = registry.client.get_experiment_by_name(run.model_name)
+    events, token = [], None
+    while experiment:
+        # Deleting a run in MLflow's pages does not take it out of the history.
+        page = registry.client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
+        events += [_event(entry) for entry in page if "mastos.format" in entry.data.tags]
+        if not (token := page.token):
+            break
+    return events
+
+
+def read_history(registry: Registry, run: StudyTask) -> list[Event]:
+    """Oldest first, with the looks of `dvc repro` that the registry has not heard of yet."""
+    events = _recorded(registry, run)
+    known = [event.look for event in events]
+    events += [
+        Event(look.time, look.user, "repro", "looked", look=look) for look in read_ledger(run) if look not in known
+    ]
+    if any(event.outcome == MOVING for event in events):
+        # The command was killed around the one write that moves the alias, so the alias says how it ended.
+        champion = aliased(registry, run.model_name)
+        arrived = str(champion.version) if champion else None
+        events = [
+            replace(e, outcome=DONE[e.action] if e.version == arrived else INTERRUPTED, unsettled=True)
+            if e.outcome == MOVING
+            else e
+            for e in events
+        ]
+    return sorted(events, key=lambda event: event.time)
+
+
+def catch_up(registry: Registry, run: StudyTask) -> list[Event]:
+    """Write down what `read_history` had to work out, before the alias moves again."""
+    events = read_history(registry, run)
+    for event in events:
+        if event.run_id is None or event.unsettled:
+            finish(registry, event.run_id or begin(registry, run, "repro", event.look), event.outcome)
+    return events
+
+
+def notes_on(events: list[Event], look: Look) -> list[str]:
+    """The cohort's wear, and what changed since the last `gate` or `promote`."""
+    earlier = [event for event in events if event.look]
+    since = max((index for index, event in enumerate(earlier) if event.action != "repro"), default=0)
+    looks = [*(event.look for event in earlier if event.look), look]
+    return [
+        wear(looks),
+        *(change for before, after in pairwise(looks[since:]) for change in changes(before, after)),
+    ]
+
+
+def history_lines(events: list[Event]) -> list[str]:
+    lines: list[str] = []
+    looks: list[Look] = []
+    for event in events:
+        outcome = event.outcome + f", version {event.version}" * bool(event.version)
+        lines.append(f"{event.time:%Y-%m-%d %H:%M:%S} UTC  {event.user}  {event.action}: {outcome}")
+        details = [event.note] if event.note else []
+        if look := event.look:
+            kind = f"{look.evidence} evidence" + ", synthetic" * look.synthetic
+            details += [f"{look.verdict} ({kind}): {look.headline}"]
+            details += [f"model {look.bundle}, cohort {look.cohort}, commit {(look.commit or 'none')[:10]}"]
+            details += changes(looks[-1], look) if looks else []
+            looks.append(look)
+        lines += [f"    {detail}" for detail in details]
+    return [*lines, *([wear(looks)] if looks else [])]

@@ -1,0 +1,27 @@
+"""A bundle behind MLflow's pyfunc interface. Registered models import `Served`, so its name is a stored format."""
+
+from pathlib import Path
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from mastos.bundle.bundle import open_bundle
+from mastos.runtime.errors import InputError
+from mastos.tasks.catalog import load_predictor
+from mastos.tasks.user_cases import predict_table, table_from_request
+
+
+class Served:
+    def __init__(self, folder: Path) -> None:
+        self.bundle = open_bundle(folder)
+        self.predictor = load_predictor(self.bundle)
+
+    def predict(self, request: pd.DataFrame) -> pd.DataFrame:
+        try:
+            answers = predict_table(self.bundle, self.predictor, table_from_request(request))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        numbers = [column for column in answers if column.startswith("p_") or column == "score"]
+        answers = answers[["case_id", *numbers, "predicted", "status", "reason", "synthetic", "model"]]
+        # NaN is not JSON.
+        return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

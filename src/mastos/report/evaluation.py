@@ -1,0 +1,128 @@
+"""The files of one evaluation: verdict, page, summary, metrics and plot data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mastos.bundle.bundle import Bundle
+from mastos.cohort.tables import write_table
+from mastos.report import curves, plots, wording
+from mastos.report.pages import write_page
+from mastos.report.text import markdown_summary
+from mastos.runtime.files import write_json, write_text
+from mastos.validation.context import Figure, describe, shift_in_table
+from mastos.validation.predictions import Predictions
+from mastos.validation.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class StudyFacts:
+    """What a study knows beyond the predictions table."""
+
+    name: str
+    bundle: Bundle
+    flow: dict[str, Any]
+    analysis: dict[str, Any]
+    shift: list[Figure]
+    notes: list[str]
+
+
+def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: StudyFacts | None = None) -> None:
+    title, described = facts.name if facts else table.path.name, describe(table)
+    shift = facts.shift if facts else shift_in_table(table)
+    write_page(
+        folder / "report.html",
+        "report.html",
+        title=title,
+        verdict=verdict,
+        say=wording,
+        described=described,
+        shift=shift,
+        facts=facts,
+        flow=_flow(table),
+        classifies=table.classifies,
+        forest=plots.forest(described["external"], described["internal"], _headline_results(verdict, described)),
+        pictures=_pictures(table.external.scored, described),
+        lasso=[plots.coefficients(*entry) for entry in facts.analysis.get("lasso", {}).items()] if facts else [],
+    )
+    write_text(folder / "summary.md", markdown_summary(title, verdict, facts.notes if facts else []))
+    write_json(folder / "metrics.json", metrics(verdict, described))
+    rows = table.external.scored
+    if table.classifies:
+        write_table(folder / "plots" / "roc.csv", curves.roc_points(rows))
+        write_table(folder / "plots" / "calibration.csv", curves.calibration_points(rows))
+    else:
+        write_table(folder / "plots" / "agreement.csv", curves.agreement_points(rows))
+    write_json(
+        folder / "verdict.json",
+        verdict.to_json() | {"reasons": wording.reasons(verdict), "reported": described | {"shift": shift}},
+    )
+
+
+def metrics(verdict: Verdict, described: dict[str, list[Figure]]) -> dict[str, Any]:
+    """The headline figures, for `dvc metrics`."""
+
+    def rounded(figure: Figure) -> dict[str, Any]:
+        values = {
+            figure["check"]: figure["estimate"],
+            "low": figure["low"],
+            "high": figure["high"],
+            "patients": figure["patients"],
+        }
+        return {name: round(value, 4) for name, value in values.items() if value is not None}
+
+    summary: dict[str, Any] = {
+        "verdict": verdict.verdict,
+        "evidence": verdict.evidence,
+        "synthetic": verdict.synthetic,
+    }
+    summary |= {cohort: rounded(described[cohort][0]) for cohort in ("internal", "external") if described[cohort]}
+    return summary | {"sites": {figure["group"]: rounded(figure) for figure in described["external"][1:]}}
+
+
+def _headline_results(verdict: Verdict, described: dict[str, list[Figure]]) -> list[Any]:
+    headline = described["external"][0]
+    return [
+        r
+        for r in verdict.checks
+        if (r.title, r.subject) == (headline["title"], headline["subject"]) and r.by in (None, "site")
+    ]
+
+
+def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str, str]:
+    if not len(rows):
+        return {}
+    if rows.classifies:
+        return {
+            "ROC curves": plots.roc(curves.roc_points(rows)),
+            "Confusion matrix": plots.confusion(rows),
+            "Calibration": plots.calibration(curves.calibration_points(rows)),
+        }
+    points = curves.agreement_points(rows)
+    levels = {
+        figure["title"]: figure["estimate"]
+        for figure in described["further"]
+        if figure["check"] in ("bias", "limits_of_agreement") and figure["estimate"] is not None
+    }
+    return {
+        "Model against readers": plots.scatter(points),
+        "Bland-Altman plot": plots.bland_altman(points, levels),
+    }
+
+
+def _flow(table: Predictions) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "cases": len(rows), "patients": rows.patients, "sites": rows.frame["site"].nunique()}
+        | {
+            "failed": int(rows.failed.sum()),
+            "predicted": len(rows.scored),
+            "predicted_patients": rows.scored.patients,
+        }
+        | {
+            "classes": dict(zip(rows.names, rows.scored.truth.sum(axis=0).tolist(), strict=True))
+            if rows.classifies
+            else {}
+        }
+        for name, rows in (("Development", table.internal), ("Held out", table.external))
+        if len(rows)
+    ]

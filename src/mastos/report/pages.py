@@ -1,0 +1,20 @@
+"""HTML from templates. Everything that a user wrote is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from mastos.runtime.files import write_text
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("mastos.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, _TEMPLATES.get_template(template).render(**values))

@@ -1,0 +1,1 @@
+"""Errors, files, hashes, settings and workers."""

@@ -1,0 +1,74 @@
+"""The two ways in which work stops: the input is wrong, or the machine is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_PROBLEMS_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with the input, with what a person needs to mend it."""
+
+    expected: str
+    found: str
+    remedy: str
+    file: Path | str | None = None
+    rows: tuple[int, ...] = ()
+    column: str | None = None
+
+    def __str__(self) -> str:
+        place = [str(self.file)] if self.file else []
+        if self.rows:
+            shown = ", ".join(map(str, self.rows[:12]))
+            more = f" and {len(self.rows) - 12} more" if len(self.rows) > 12 else ""
+            place.append(f"row{'s' * (len(self.rows) > 1)} {shown}{more}")
+        if self.column:
+            place.append(f"column {self.column}")
+        prefix = f"{', '.join(place)}: " if place else ""
+        return f"{prefix}expected {self.expected}, found {self.found}. {self.remedy}"
+
+
+class InputError(Exception):
+    """Bad input (exit code 2). Within a cohort it becomes one case's status."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return str(self.problems[0])
+        lines = [f"{len(self.problems)} problems:"]
+        lines += [f"  - {problem}" for problem in self.problems[:MOST_PROBLEMS_SHOWN]]
+        if len(self.problems) > MOST_PROBLEMS_SHOWN:
+            lines.append(f"  ... and {len(self.problems) - MOST_PROBLEMS_SHOWN} more")
+        return "\n".join(lines)
+
+
+class MachineError(Exception):
+    """A fault of the machine or a service (exit code 3). Never stored as a case's status."""
+
+
+def bad_input(
+    expected: str,
+    found: str,
+    remedy: str,
+    file: Path | str | None = None,
+    rows: Iterable[int] = (),
+    column: str | None = None,
+) -> InputError:
+    return InputError(Problem(expected, found, remedy, file, tuple(rows), column))
+
+
+def raise_all(problems: Iterable[Problem]) -> None:
+    """Raise every problem at once, if there are any."""
+    if distinct := list(dict.fromkeys(problems)):
+        raise InputError(*distinct)
+
+
+def require_file(path: Path, remedy: str = "Check the path.") -> Path:
+    if not path.is_file():
+        raise bad_input("a file", "a folder" if path.is_dir() else "nothing there", remedy, path)
+    return path

@@ -1,0 +1,68 @@
+"""Atomic writes: a reader sees the old result or the new one, never half of either."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mastos.runtime.errors import bad_input, require_file
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield temporary
+        if temporary.is_dir():
+            remove(path)
+        elif path.is_dir():
+            raise bad_input("a name for a file", "a folder", "Give another name.", path)
+        temporary.replace(path)
+    finally:
+        remove(temporary)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return require_file(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise bad_input(
+            "UTF-8 text",
+            f"byte 0x{error.object[error.start]:02x}, of another encoding",
+            "Save the file as UTF-8 (in Excel: CSV UTF-8, or .xlsx).",
+            path,
+            [error.object[: error.start].count(b"\n") + 1],
+        ) from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise bad_input("JSON", error.msg.lower(), "Mend or restore the file.", path, [error.lineno]) from None
+
+
+def refuse_overwriting(out: Path, *inputs: Path) -> None:
+    if any(out.resolve() == path.resolve() for path in inputs):
+        raise bad_input("an output apart from the input", "the same file", "Give another --out.", out)

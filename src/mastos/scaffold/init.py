@@ -1,0 +1,74 @@
+"""`mastos init`: a new study, from the same files that make Mastos's own checkout a study."""
+
+import io
+import re
+import shutil
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from mastos.demo.fill import fill, refuse_own_data
+from mastos.runtime.errors import MachineError, bad_input
+from mastos.runtime.files import read_text, write_text
+from mastos.runtime.programs import dvc, git
+from mastos.tasks.catalog import TASKS, find_task
+
+_IGNORED = ("/data", "/outputs", "/.mlflow", "/.dvc-remote", "/.venv", "/dvc_plots")
+
+
+def template() -> Path:
+    """A wheel carries the study's files inside the package. An editable install has the checkout around it."""
+    packaged = Path(__file__).with_name("study")
+    return packaged if packaged.is_dir() else Path(__file__).parents[3]
+
+
+def study_files(tasks: list[str]) -> list[str]:
+    suites = sorted(path.name for path in (template() / "validation" / "expectations").glob("*.json"))
+    return [
+        "dvc.yaml",
+        *(f"validation/expectations/{name}" for name in suites),
+        *(name for task in tasks for name in (f"pipelines/{task}/dvc.yaml", f"validation/policies/{task}.yaml")),
+    ]
+
+
+def _params(name: str, tasks: list[str], demo: bool) -> str:
+    yaml = YAML()
+    yaml.width = 200
+    params = yaml.load(read_text(template() / "params.yaml"))
+    params["study"] = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_") or "study"
+    params["tasks"][:] = tasks
+    for task in TASKS:
+        if task not in tasks:
+            del params[task]
+        elif not demo:
+            params[task]["external_sites"].clear()
+    stream = io.StringIO()
+    yaml.dump(params, stream)
+    return stream.getvalue()
+
+
+def init_study(root: Path, tasks: list[str], demo: bool) -> None:
+    tasks = [find_task(name).name for name in dict.fromkeys(tasks or TASKS)]
+    copied = study_files(tasks)
+    if root.is_file():
+        raise bad_input("a folder", "a file", "Choose another name.", root)
+    if taken := [name for name in (*copied, "params.yaml", "data.dvc", ".dvc") if (root / name).exists()]:
+        raise bad_input("a folder without a study", ", ".join(taken[:3]), "Choose a new folder.", root)
+    if demo:
+        refuse_own_data(root)
+
+    for name in copied:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(template() / name, root / name)
+    write_text(root / "params.yaml", _params(root.resolve().name, tasks, demo))
+    with (root / ".gitignore").open("a", encoding="utf-8") as ignore:
+        ignore.write("\n# Patient data stays out of git: DVC keeps it.\n" + "\n".join(_IGNORED) + "\n")
+    if git(root, "init", "--initial-branch=main") is None:
+        raise MachineError(f"`git init` failed in {root}. Mastos needs git 2.28 or later.")
+    dvc(root, "init")
+    shutil.copyfile(template() / ".dvc" / "config", root / ".dvc" / "config")
+    for task in tasks:
+        (root / "data" / task).mkdir(parents=True, exist_ok=True)
+    if demo:
+        fill(root, tasks)
+    dvc(root, "add", "data")

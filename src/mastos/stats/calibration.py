@@ -1,0 +1,48 @@
+"""How far probabilities can be taken at their word. `patient` numbers the patients from 0 without gaps."""
+
+import numpy as np
+from scipy import optimize, special
+
+from mastos.runtime.arrays import Bools, Floats, Ints
+from mastos.stats.intervals import LOGIT, Estimate, Jackknife, jackknife_of_mean
+
+_SUREST = 1e-6
+
+
+def brier(truth: Bools, probabilities: Floats, patient: Ints) -> Estimate:
+    """As scikit-learn has it: 0 to 1 for two classes, and summed over the classes, 0 to 2, for more."""
+    half = jackknife_of_mean(((probabilities - truth) ** 2).sum(axis=1) / 2, patient).interval(LOGIT)
+    scale = 1 if truth.shape[1] == 2 else 2
+    return Estimate(half.value * scale, half.low * scale, half.high * scale)
+
+
+def calibration_slope(positive: Bools, probability: Floats, patient: Ints) -> Estimate:
+    """The slope of a logistic regression of the outcome on the predicted log odds. Under 1 is overconfident."""
+    odds = special.logit(np.clip(probability, _SUREST, 1 - _SUREST))
+    ones, zeros = odds[positive], odds[~positive]
+    if not ones.size or not zeros.size or ones.min() >= zeros.max() or zeros.min() >= ones.max():
+        return Estimate()
+    design = np.column_stack([np.ones(len(odds)), odds - odds.mean()])
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        linear = design @ weights
+        return (np.logaddexp(0, linear) - positive * linear).sum(), design.T @ (special.expit(linear) - positive)
+
+    def curvatures(weights: Floats) -> Floats:
+        fitted = special.expit(design @ weights)
+        return (fitted * (1 - fitted))[:, None, None] * design[:, :, None] * design[:, None, :]
+
+    weights = optimize.minimize(
+        loss,
+        np.zeros(2),
+        jac=True,
+        hess=lambda w: curvatures(w).sum(axis=0),
+        method="trust-exact",
+        options={"gtol": 1e-8},
+    ).x
+    # Leaving a patient out is one Newton step from the full fit.
+    pull, curvature = np.zeros((patient.max() + 1, 2)), np.zeros((patient.max() + 1, 2, 2))
+    np.add.at(pull, patient, design * (positive - special.expit(design @ weights))[:, None])
+    np.add.at(curvature, patient, curvatures(weights))
+    steps = np.linalg.pinv(curvature.sum(axis=0) - curvature, hermitian=True) @ pull[:, :, None]
+    return Jackknife(float(weights[1]), weights[1] - steps[:, 1, 0]).interval()

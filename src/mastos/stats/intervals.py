@@ -1,0 +1,96 @@
+"""95% intervals that treat the patient as the unit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mastos.runtime.arrays import Array, Floats, Ints
+
+UPPER_QUANTILE = 0.975
+Z = float(special.ndtri(UPPER_QUANTILE))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its 95% interval. What is undefined is NaN."""
+
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+
+    def covering(self, low: float, high: float) -> "Estimate":
+        """Widen the interval to hold another one too."""
+        return Estimate(self.value, float(np.fmin(self.low, low)), float(np.fmax(self.high, high)))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A transform under which a statistic is nearly normal."""
+
+    slope: Callable[[Any], Any]
+    forward: Callable[[Any], Any]
+    back: Callable[[Any], Any]
+
+
+LINEAR = Scale(lambda x: 1.0, lambda x: x, lambda x: x)
+LOGIT = Scale(lambda x: 1 / (x * (1 - x)), special.logit, special.expit)
+FISHER = Scale(lambda x: 1 / (1 - x * x), np.arctanh, np.tanh)
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """A statistic, and its value with each patient left out in turn."""
+
+    value: float
+    without: Floats
+
+    def __sub__(self, other: "Jackknife") -> "Jackknife":
+        return Jackknife(self.value - other.value, self.without - other.without)
+
+    def spread(self) -> tuple[float, float]:
+        """The variance, and its degrees of freedom, which are few when few patients carry most of it."""
+        count = len(self.without)
+        if count < 2:
+            return np.nan, np.nan
+        squares = (self.without - self.without.mean()) ** 2
+        total, unevenness = squares.sum(), ((squares - squares.mean()) ** 2).sum()
+        freedom = min(count - 1, 2 * total**2 / unevenness) if unevenness > 0 else count - 1
+        return float(total * (count - 1) / count), float(freedom)
+
+    def interval(self, scale: Scale = LINEAR) -> Estimate:
+        variance, freedom = self.spread()
+        if variance < 1e-24:
+            return Estimate(self.value, self.value, self.value)
+        value = np.float64(self.value)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            reach = special.stdtrit(freedom, UPPER_QUANTILE) * np.sqrt(variance) * scale.slope(value)
+            centre = scale.forward(value)
+            return Estimate(self.value, float(scale.back(centre - reach)), float(scale.back(centre + reach)))
+
+
+def score_interval(value: float, variance_at: Callable[[Floats], Floats]) -> tuple[float, float]:
+    """The true values in [0, 1] from which `value` is at most Z of their own standard errors away."""
+    inside, outside = np.array([value, value]), np.array([0.0, 1.0])
+    for _ in range(40):
+        middle = (inside + outside) / 2
+        accepted = (middle - value) ** 2 <= Z**2 * variance_at(middle)
+        inside, outside = np.where(accepted, middle, inside), np.where(accepted, outside, middle)
+    return float(outside[0]), float(outside[1])
+
+
+def jackknife_of_sums(statistic: Callable[[Floats], Floats], terms: Floats, patient: Ints) -> Jackknife:
+    """For a statistic of the column sums of `terms` (cases × terms), written to take many rows of sums at once."""
+    own = np.zeros((patient.max(initial=-1) + 1, terms.shape[1]))
+    np.add.at(own, patient, terms)
+    total = own.sum(axis=0, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return Jackknife(float(statistic(total)[0]), statistic(total - own))
+
+
+def jackknife_of_mean(values: Array, patient: Ints) -> Jackknife:
+    return jackknife_of_sums(
+        lambda sums: sums[:, 0] / sums[:, 1], np.column_stack([values, np.ones(len(values))]), patient
+    )

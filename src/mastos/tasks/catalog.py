@@ -1,0 +1,63 @@
+"""The tasks there are. Their modules are named here, not imported, so each loads only when it is used."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from mastos.cohort.settings import CohortSettings
+from mastos.runtime.errors import bad_input
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mastos.bundle.bundle import Bundle
+    from mastos.cohort.tables import Table
+    from mastos.tasks.study import StudyTask
+
+
+class Predictor(Protocol):
+    """A loaded bundle: the one path from cases to predictions."""
+
+    def input_example(self) -> "pd.DataFrame":
+        """A synthetic row with the columns that `read_cases` takes, under the types that a server expects."""
+
+    def read_cases(self, table: "Table") -> "pd.DataFrame":
+        """Manifest rows for a user's table."""
+
+    def predict(self, rows: "pd.DataFrame", pictures: Path | None = None) -> "pd.DataFrame":
+        """A predictions table for manifest rows."""
+
+    def predict_cohort(self, run: "StudyTask", cohort: str) -> "pd.DataFrame":
+        """The same for a study's cohort, from its stored features where they suit this bundle."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    own_stages: tuple[str, ...]
+    """Each is a module of the task's package, with a function `run` that takes a `StudyTask`."""
+
+    @property
+    def stages(self) -> dict[str, str]:
+        return {stage: f"mastos.tasks.{self.name}.{stage}" for stage in self.own_stages} | {"gate": "mastos.tasks.gate"}
+
+    def module(self, name: str) -> Any:
+        return importlib.import_module(f"mastos.tasks.{self.name}.{name}")
+
+    @property
+    def params_type(self) -> type[CohortSettings]:
+        return cast("type[CohortSettings]", self.module("settings").Params)
+
+
+TASKS = {task.name: task for task in [Task("mammo_subtype", ("split", "features", "train", "predict"))]}
+
+
+def find_task(name: str) -> Task:
+    if name not in TASKS:
+        raise bad_input(f"a task ({', '.join(TASKS)})", repr(name), "Correct its name.")
+    return TASKS[name]
+
+
+def load_predictor(bundle: "Bundle") -> Predictor:
+    return cast("Predictor", find_task(bundle.card.task).module("inference").Predictor(bundle))

@@ -1,0 +1,71 @@
+"""The gate stage: judge a study's predictions against its policy, and write verdict and report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mastos.bundle.bundle import Bundle, open_bundle
+from mastos.cohort.feature_table import PREFIX, feature_columns
+from mastos.cohort.tables import as_floats, read_stored
+from mastos.report.evaluation import StudyFacts, write_evaluation
+from mastos.report.index import write_index
+from mastos.report.text import terminal_summary
+from mastos.report.wording import headline
+from mastos.runtime.files import read_json
+from mastos.tasks.looks import Look, add_to_ledger, look_at, wear
+from mastos.tasks.study import COHORTS, StudyTask
+from mastos.validation.champion import Champion
+from mastos.validation.context import feature_shift
+from mastos.validation.policy import Policy, read_policy
+from mastos.validation.predictions import Predictions, read_predictions
+from mastos.validation.safeguards import Training
+from mastos.validation.verdict import Verdict, decide
+
+
+@dataclass(frozen=True)
+class Judged:
+    run: StudyTask
+    bundle: Bundle
+    table: Predictions
+    verdict: Verdict
+
+    def look(self) -> Look:
+        return look_at(self.run, self.bundle.id, self.table, self.verdict, headline(self.verdict))
+
+    def write(self, folder: Path, notes: list[str]) -> None:
+        flow, analysis = (read_json(self.run.output(name)) for name in ("manifests/summary.json", "analysis.json"))
+        facts = StudyFacts(self.run.model_name, self.bundle, flow, analysis, _shift(self.run, self.table), notes)
+        write_evaluation(folder, self.table, self.verdict, facts)
+
+
+def judge(run: StudyTask, policy: Policy, champion: Champion | None = None, sites: tuple[str, ...] = ()) -> Judged:
+    """With `sites`, only those held-out sites count."""
+    table = read_predictions(run.output("predictions.csv"), groups=policy.groups)
+    if sites:
+        table = table.take((table.frame["site"].isin(sites) | (table.frame["cohort"] == "internal")).to_numpy())
+    training = Training.of(read_stored(run.manifest("development")))
+    return Judged(run, open_bundle(run.output("model")), table, decide(table, policy, training, champion))
+
+
+def _shift(run: StudyTask, table: Predictions) -> list[dict[str, Any]]:
+    measured = pd.concat([read_stored(run.output("features", f"{cohort}.csv")) for cohort in COHORTS]).fillna("")
+    measured = measured[(measured["status"] == "ok") & (measured["variant"] == "0")]
+    features = as_floats(measured[feature_columns(measured)]).groupby(measured["case_id"].to_numpy()).mean()
+    cases = table.frame.set_index("case_id")
+    features = features[features.index.isin(cases.index)]
+    cases = cases.loc[features.index]
+    return feature_shift(
+        features.rename(columns=lambda name: name.removeprefix(PREFIX)),
+        cases["site"],
+        cases["cohort"] == "internal",
+    )
+
+
+def run(study_task: StudyTask) -> None:
+    judged = judge(study_task, read_policy(study_task.policy))
+    notes = [wear(add_to_ledger(study_task, judged.look()))]
+    judged.write(study_task.output(), notes)
+    write_index(study_task.root / "outputs", study_task.study.study, study_task.study.tasks)
+    print(terminal_summary(study_task.model_name, judged.verdict, notes))

@@ -1,0 +1,1 @@
+"""Molecular subtype from mammograms, by radiomics."""

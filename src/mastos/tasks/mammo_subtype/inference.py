@@ -1,0 +1,126 @@
+"""From cases to predictions with a bundle. Validation, `mastos predict` and MLflow serving all come here."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mastos.bundle.bundle import Bundle
+from mastos.bundle.estimators import read_estimator
+from mastos.cohort.feature_table import PREFIX, feature_columns, features_for, parse_features
+from mastos.cohort.files import PATH_COLUMNS, with_hashes
+from mastos.cohort.names import key
+from mastos.cohort.tables import Table
+from mastos.features.lesion import ALGORITHM_VERSION
+from mastos.models.classifier import Ensemble
+from mastos.report.gallery import file_name, write_gallery
+from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.tasks.lesions import COLUMNS, NUMBERS, read_lesions
+from mastos.tasks.mammo_subtype.measured import case_features, measure, stored_measured
+from mastos.tasks.manifests import read_manifest
+from mastos.tasks.predictions import FAILED, any_synthetic, case_status, class_answers, predictions_table
+from mastos.tasks.study import StudyTask
+
+_MOST_MISSING = 0.5
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.card = bundle, bundle.card
+        self.recipe = {name: value for name, value in self.card.preprocessing.items() if name != "features"}
+        self.names: list[str] = self.card.preprocessing["features"]
+        self.reads_images = self.recipe["input"] == "images"
+        if self.reads_images and (version := self.recipe["algorithm_version"]) != ALGORITHM_VERSION:
+            raise bad_input(
+                f"lesion features of version {ALGORITHM_VERSION}",
+                f"version {version}",
+                "Upgrade Mastos.",
+                bundle.folder,
+            )
+        self.model = Ensemble.from_plain(read_estimator(bundle))
+
+    def input_example(self) -> pd.DataFrame:
+        if not self.reads_images:
+            return pd.DataFrame([{"case_id": "synthetic"} | dict.fromkeys(self.names, 0.5)])
+        row = {
+            "case_id": "synthetic",
+            "file": "synthetic.dcm",
+            "mask": "synthetic-mask.png",
+            "lesion_type": "mass",
+        }
+        return pd.DataFrame([row | dict.fromkeys(NUMBERS, np.nan)])
+
+    def read_cases(self, table: Table) -> pd.DataFrame:
+        problems: list[Problem] = []
+        if self.reads_images:
+            raise_all(table.missing_columns(["file"], "This model reads mammograms: name each row's there."))
+            inputs = read_lesions(table, problems)
+            problems += table.problems(inputs["file"][inputs["file"] == ""], "file", "a path", "Fill it in.")
+            raise_all(problems)
+            inputs, used = with_hashes(inputs, PATH_COLUMNS), list(inputs)
+        else:
+            used = [key(name) for name in self.names]
+            inputs = self._ready_features(table, used, problems)
+            raise_all(problems)
+        return pd.concat([table.frame.drop(columns=used, errors="ignore"), inputs], axis=1)
+
+    def _ready_features(self, table: Table, columns: list[str], problems: list[Problem]) -> pd.DataFrame:
+        """From the table itself or, for a study's case table, from the feature table beside it."""
+        beside = table.path.parent / self.card.params["feature_table"]
+        if not set(columns) & set(table.frame) and table.path.is_file() and beside.is_file():
+            features = features_for(table, beside, problems, columns)
+        else:
+            remedy = "This model was trained on a feature table, and needs the same features."
+            raise_all(table.missing_columns(columns, remedy)[:5])
+            features = parse_features(replace(table, headers={}), problems, columns)
+        return features.set_axis([*(PREFIX + name for name in self.names), "file_sha256"], axis=1)
+
+    def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
+        with tempfile.TemporaryDirectory() as scratch:
+            measured = measure(rows, self.recipe, Path(scratch))
+            if pictures and self.reads_images:
+                self._keep_pictures(measured, Path(scratch), pictures, any_synthetic(rows))
+        return self._classify(rows, measured)
+
+    def predict_cohort(self, run: StudyTask, cohort: str) -> pd.DataFrame:
+        rows = read_manifest(run, cohort)
+        if len(rows) and self.reads_images != ("file" in rows):
+            kinds = ("a feature table", "images")
+            remedy = "A model for other input needs another name: change `study` in params.yaml."
+            raise bad_input(
+                f"a cohort of {kinds[self.reads_images]}",
+                kinds[not self.reads_images],
+                remedy,
+                run.manifest(cohort),
+            )
+        measured = stored_measured(run, cohort, self.recipe)
+        if measured is not None:
+            return self._classify(rows, measured)
+        return self.predict(rows)
+
+    def _classify(self, rows: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
+        features, status = (
+            case_features(measured, [PREFIX + name for name in self.names]),
+            case_status(measured),
+        )
+        # Filled in with training medians, a case with few features would get a confident answer about nobody.
+        sparse = features.index[features.iloc[:, self.model.columns].isna().mean(axis=1) > _MOST_MISSING]
+        status.loc[sparse, ["status", "reason"]] = FAILED, "over half of the model's features are empty"
+        features = features.drop(sparse)
+        probabilities = self.model.probabilities(features.to_numpy()) if len(features) else None
+        answers = class_answers(probabilities, features.index, self.card.classes)
+        return predictions_table(
+            rows, answers, status, self.card.provenance.synthetic, [*COLUMNS, *feature_columns(rows)]
+        )
+
+    def _keep_pictures(self, measured: pd.DataFrame, store: Path, folder: Path, synthetic: bool) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        names = []
+        for row in measured.itertuples():
+            names.append(row.overlay and f"{file_name(row.case_id)}-{row.overlay[:8]}.png")
+            for suffix in (".png", ".mask.png") if row.overlay else ():
+                shutil.copyfile((store / row.overlay).with_suffix(suffix), (folder / names[-1]).with_suffix(suffix))
+        write_gallery(folder / "index.html", measured.assign(overlay=names), synthetic)

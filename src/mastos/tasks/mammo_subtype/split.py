@@ -1,0 +1,40 @@
+"""The split stage: check the case table, and write the development and external manifests."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.feature_table import features_for
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem, raise_all
+from mastos.tasks import manifests
+from mastos.tasks.lesions import COLUMNS, read_lesions
+from mastos.tasks.mammo_subtype.settings import params_of
+from mastos.tasks.study import StudyTask
+
+
+def check(study_task: StudyTask) -> manifests.Checked:
+    if name := params_of(study_task).feature_table:
+        return manifests.check(
+            study_task,
+            lambda table, problems: _from_table(table, study_task.data / name, problems),
+            ["cases"],
+        )
+    return manifests.check(study_task, _from_images, ["cases", "mammograms"])
+
+
+def _from_images(table: Table, problems: list[Problem]) -> pd.DataFrame:
+    raise_all(
+        table.missing_columns(["file"], "Name each row's mammogram there, or set `feature_table` in params.yaml.")
+    )
+    return read_lesions(table, problems)
+
+
+def _from_table(table: Table, path: Path, problems: list[Problem]) -> pd.DataFrame:
+    # Blanking the image columns keeps a table that also lists its images from needing them.
+    unused = {column: "" for column in COLUMNS if column in table.frame}
+    return features_for(table, path, problems).assign(**unused)
+
+
+def run(study_task: StudyTask) -> None:
+    manifests.write_manifests(study_task, check(study_task))

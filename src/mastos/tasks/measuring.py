@@ -1,0 +1,89 @@
+"""Measuring a cohort's lesions, each once: results are stored under a key of their content and settings."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+
+from mastos.cohort.feature_table import PREFIX
+from mastos.features.lesion import ALGORITHM_VERSION, Lesion, measure
+from mastos.features.settings import LesionSettings
+from mastos.imaging.overlay import draw_overlay
+from mastos.runtime.errors import InputError, MachineError
+from mastos.runtime.files import atomic, read_json, remove, write_json
+from mastos.runtime.hashing import hash_file, hash_value
+from mastos.runtime.workers import run_each
+from mastos.tasks.lesions import lesion_arguments
+from mastos.tasks.predictions import FAILED, OK
+
+# A new process spends about as long importing MONAI as it needs for this many lesions.
+_LESIONS_A_WORKER = 25
+
+
+def _key(row: dict[str, Any], settings: LesionSettings) -> str:
+    described = asdict(Lesion(**lesion_arguments(row))) | {"file": row["file_sha256"], "mask": None}
+    if row.get("mask"):
+        described["mask"] = row.get("mask_sha256") or "missing"
+    return hash_value([ALGORITHM_VERSION, settings.model_dump(), described])[:24]
+
+
+def _measure_one(job: tuple[str, dict[str, Any]], settings: LesionSettings, store: Path) -> str:
+    """Store the lesion's results, or return why there are none."""
+    key, row = job
+    lesion = Lesion(**lesion_arguments(row))
+    for path, expected in ((lesion.file, row["file_sha256"]), (lesion.mask, row.get("mask_sha256"))):
+        if path and expected and (not path.is_file() or hash_file(path) != expected):
+            raise MachineError(f"{path} has changed or gone since it was listed. Restore it if need be, and run again.")
+    try:
+        result = measure(lesion, settings)
+    except InputError as error:
+        return " ".join(str(replace(p, file=Path(p.file or lesion.file).name)) for p in error.problems)
+    for name, picture in (
+        (f"{key}.png", draw_overlay(result.patch)),
+        (f"{key}.mask.png", Image.fromarray(result.mask)),
+    ):
+        with atomic(store / name) as temporary:
+            picture.save(temporary)
+    # Written last: it marks the lesion as done.
+    values = [
+        {name: value if abs(value) < float("inf") else None for name, value in f.items()} for f in result.features
+    ]
+    write_json(store / f"{key}.json", values)
+    return ""
+
+
+def measure_rows(rows: pd.DataFrame, settings: LesionSettings, store: Path) -> pd.DataFrame:
+    """A row for each image and each mask variant (0 is the mask itself): status, overlay and features."""
+    records = rows.to_dict("records")
+    keys = [_key(row, settings) for row in records]
+    jobs = [(key, row) for key, row in zip(keys, records, strict=True) if not (store / f"{key}.json").exists()]
+    store.mkdir(parents=True, exist_ok=True)
+    reasons = iter(run_each(partial(_measure_one, settings=settings, store=store), jobs, "lesions", _LESIONS_A_WORKER))
+    attempted = {key for key, _ in jobs}
+
+    measured = []
+    for key, row in zip(keys, records, strict=True):
+        reason = next(reasons) if key in attempted else ""
+        about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "reason": reason}
+        about |= {"status": FAILED, "overlay": ""} if reason else {"status": OK, "overlay": f"{key}.png"}
+        variants: list[dict[str, float | None]] = [{}] if reason else read_json(store / f"{key}.json")
+        for variant, features in enumerate(variants):
+            measured.append(about | {"variant": variant} | {PREFIX + name: value for name, value in features.items()})
+    frame = (
+        pd.DataFrame(measured)
+        if measured
+        else pd.DataFrame(columns=["case_id", "image", "reason", "status", "overlay", "variant"])
+    )
+    frame.attrs["new"] = len(jobs)
+    return frame
+
+
+def prune(store: Path, measured: pd.DataFrame) -> None:
+    """Delete the results of lesions that have left the cohort, and whatever a killed run left half written."""
+    keys = {overlay.partition(".")[0] for overlay in measured["overlay"] if overlay}
+    for path in store.iterdir():
+        if path.name.partition(".")[0] not in keys:
+            remove(path)

@@ -1,0 +1,80 @@
+"""`mastos predict`: from the files or tables that a user names to a predictions table."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.bundle.bundle import Bundle
+from mastos.cohort.cases import is_synthetic, set_aside
+from mastos.cohort.consistency import one_value_each
+from mastos.cohort.names import key
+from mastos.cohort.sheets import TABLE_SUFFIXES
+from mastos.cohort.tables import ID_COLUMNS, Table, read_table
+from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.tasks.catalog import Predictor
+from mastos.tasks.manifests import keep_covariates_apart
+
+
+def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
+    """One case table, or a table of the named images. `options` are cells: one for all rows, or one for each."""
+    if any(path.suffix.lower() in TABLE_SUFFIXES for path in inputs):
+        if len(inputs) > 1:
+            raise bad_input(
+                "one case table, or images", f"{len(inputs)} inputs, with a table", "Run once for each table."
+            )
+        table = read_table(inputs[0], (), hints=(*ID_COLUMNS, "file"))
+        if stray := set(options) - {"spacing_mm", "lesion_type"}:
+            raise bad_input("lesions in the table's columns", f"an option for `{min(stray)}`", "Remove it.", table.path)
+    else:
+        files = [str(path.absolute()) for path in inputs]
+        table = Table(
+            Path("command line"), pd.DataFrame({"file": files}, index=range(1, len(files) + 1), dtype=str), {}
+        )
+    for column, cells in options.items():
+        if len(cells) not in (1, len(table.frame)):
+            raise bad_input(
+                f"`{column}` once, or once for each image", f"it {len(cells)} times", "Correct the options."
+            )
+        stated = pd.Series(cells * len(table.frame) if len(cells) == 1 else cells, index=table.frame.index, dtype=str)
+        table = replace(
+            table,
+            frame=table.frame.assign(**{column: table.text(column).where(table.text(column) != "", stated)}),
+        )
+    return table
+
+
+def table_from_request(frame: pd.DataFrame) -> Table:
+    """The rows of a request to a served model, as the text that a file would have held."""
+    text = frame.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell)).astype(str)
+    headers = {key(str(name)): str(name) for name in frame}
+    return Table(Path("request"), text.set_axis(list(headers), axis=1).set_axis(range(1, len(frame) + 1)), headers)
+
+
+def _with_ids(table: Table) -> Table:
+    frame = keep_covariates_apart(table.frame)
+    if "case_id" not in frame:
+        if "file" in frame:
+            files = frame["file"].str.replace("\\", "/")
+            stems = files.map(lambda file: Path(file.removesuffix(".gz")).stem)
+            frame = frame.assign(case_id=files if stems.duplicated().any() else stems)
+        elif "patient_id" in frame:
+            frame = frame.assign(case_id=frame["patient_id"])
+    table = replace(table, frame=frame.assign(**{column: "" for column in ID_COLUMNS[1:] if column not in frame}))
+    raise_all(table.missing_columns(["case_id"]))
+
+    cases = table.frame["case_id"]
+    problems: list[Problem] = [*table.problems(cases[cases == ""], "case_id", "an ID", "Fill it in.")]
+    for column in ID_COLUMNS[1:]:
+        remedy = "Rows that share a case_id give one prediction. Give each tumour its own."
+        problems += one_value_each(table, cases, table.frame[column], f"{column} for case", remedy)
+    synthetic = is_synthetic(table, problems).map({True: "true", False: ""})
+    raise_all(problems)
+    return replace(table, frame=table.frame.drop(columns="exclude_reason", errors="ignore").assign(synthetic=synthetic))
+
+
+def predict_table(bundle: Bundle, predictor: Predictor, table: Table, pictures: Path | None = None) -> pd.DataFrame:
+    included = set_aside(table).table
+    if included.frame.empty:
+        raise bad_input("cases", "an `exclude_reason` in every row", "Clear some.", table.path)
+    return predictor.predict(predictor.read_cases(_with_ids(included)), pictures).assign(model=bundle.id)

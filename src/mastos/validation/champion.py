@@ -1,0 +1,77 @@
+"""Paired non-inferiority against the model in use."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from mastos.cohort.names import key
+from mastos.runtime.arrays import Floats
+from mastos.runtime.errors import bad_input
+from mastos.stats.agreement import icc_jackknife
+from mastos.stats.auroc import auroc_jackknife
+from mastos.stats.differences import paired_difference
+from mastos.stats.intervals import Estimate, Jackknife
+from mastos.validation.agreement import readers_mean
+from mastos.validation.classification import rarest_sides
+from mastos.validation.measure import Measure
+from mastos.validation.policy import Policy
+from mastos.validation.predictions import Predictions
+from mastos.validation.results import Result, judge
+from mastos.validation.safeguards import Training
+
+
+@dataclass(frozen=True)
+class Champion:
+    predictions: Predictions
+    training: Training | None = None
+
+
+def non_inferiority(external: Predictions, champion: Champion, policy: Policy) -> Result:
+    """Compare on the external cases that both models answered and neither was trained on."""
+    rival = _aligned(external, champion.predictions)
+    trained = np.zeros(len(external), dtype=bool)
+    for source in filter(None, [Training.of(champion.predictions.internal.frame), champion.training]):
+        trained |= (source.saw_patient(external) | source.saw_file(external)).to_numpy()
+    trained = np.isin(external.person, external.person[trained])
+    unanswered = np.isnan(rival).any(axis=1) & ~trained & ~external.failed
+    shared = ~trained & ~unanswered & ~external.failed
+    if not external.classifies:
+        shared &= np.isfinite(readers_mean(external))
+    rows = external.take(shared)
+
+    notes = [f"Leaves out {trained.sum()} cases that the champion was trained on."] * bool(trained.any())
+    notes += [f"Leaves out {unanswered.sum()} cases without the champion's prediction."] * bool(unanswered.any())
+    rarest = min(rarest_sides(rows)) if rows.classifies else None
+    estimate = Estimate()
+    if rows.patients > 2 and rarest != 0:
+        estimate = paired_difference(_quality(rows), _quality(replace(rows, predicted=rival[shared])))
+    title = f"{'AUROC' if rows.classifies else 'ICC'} minus the champion's"
+    measure = Measure(title, estimate, rows.patients, rarest_side=rarest, note=" ".join(notes))
+    return judge("champion", measure, (-policy.champion_margin, math.inf), policy.min_patients)
+
+
+def _quality(rows: Predictions) -> Jackknife:
+    if rows.classifies:
+        return auroc_jackknife(rows.truth, rows.predicted, rows.patient)
+    return icc_jackknife(np.column_stack([rows.predicted[:, 0], readers_mean(rows)]), rows.patient)
+
+
+def _aligned(external: Predictions, champion: Predictions) -> Floats:
+    """The champion's predictions in the candidate's order of rows and classes. NaN where it has none."""
+    own, theirs = ([key(name) for name in t.names] if t.classifies else ["score"] for t in (external, champion))
+    if sorted(own) != sorted(theirs):
+        remedy = "A model for another question needs another name: change `study` in params.yaml, or give no champion."
+        raise bad_input(f"a champion that predicts {', '.join(own)}", ", ".join(theirs), remedy, champion.path)
+    order = [theirs.index(name) for name in own]
+    rows = pd.Index(champion.frame["case_id"]).get_indexer(external.frame["case_id"])
+    found = rows >= 0
+    differs = champion.frame["patient_id"].to_numpy()[rows] != external.frame["patient_id"].to_numpy()
+    if external.classifies:
+        differs |= (champion.truth[rows][:, order] != external.truth).any(axis=1)
+    if (differs & found).any():
+        numbers = champion.frame.index[rows[differs & found]]
+        remedy = "Run both models on the same case table."
+        raise bad_input("each case with the candidate's patient and label", "others", remedy, champion.path, numbers)
+    return np.where(found[:, None], champion.predicted[rows][:, order], np.nan)

@@ -1,0 +1,145 @@
+"""Figures that are reported beside the verdict and never decide it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mastos.stats.agreement import icc
+from mastos.stats.auroc import auroc
+from mastos.stats.folds import assign_folds, splits
+from mastos.stats.intervals import Estimate
+from mastos.validation.agreement import readers_mean
+from mastos.validation.policy import Check
+from mastos.validation.predictions import Predictions
+from mastos.validation.results import ALL, Result, defined
+from mastos.validation.verdict import run_check
+
+Figure = dict[str, Any]
+_FEWEST_FOR_SHIFT = 5
+
+
+def _figure(
+    name: str, title: str, estimate: Estimate, patients: int, group: str = ALL, subject: str | None = None
+) -> Figure:
+    values = {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}
+    about = {
+        "check": name,
+        "title": title,
+        "group": group,
+        "subject": subject,
+        "patients": patients,
+        "note": "",
+    }
+    return about | {key: defined(value) for key, value in values.items()}
+
+
+def _measured(table: Predictions, **check: Any) -> list[Figure]:
+    """Run a check for its figures alone."""
+    results: list[Result] = list(run_check(table, Check.model_validate(check | {"at_least": 0}), 0))
+    keys = ("check", "title", "group", "subject", "patients", "note", "estimate", "low", "high")
+    wanted = [
+        r
+        for r in results
+        if r.by == check.get("by") and (r.subject or check.get("check") == "auroc" or r.estimate is not None)
+    ]
+    return [{key: getattr(result, key) for key in keys} for result in wanted]
+
+
+def describe(table: Predictions) -> dict[str, list[Figure]]:
+    """The headline figure overall and at every site, further figures, and the reasons for caution."""
+    headline: dict[str, Any] = {"check": "auroc"} if table.classifies else {"check": "icc", "against": "mean"}
+    as_external = replace(table.internal, frame=table.internal.frame.assign(cohort="external"))
+    further: list[dict[str, Any]] = (
+        [{"check": "auroc", "class": "each"}] * (len(table.names) > 2)
+        + [{"check": "auroc", "within": "site"}]
+        + [{"check": name} for name in ("auroc_drop", "sensitivity", "specificity")] * bool(len(table.internal))
+        + [{"check": "calibration_slope"}, {"check": "brier"}]
+        if table.classifies
+        else [{"check": "icc"}]
+        + [{"check": name, "against": "mean"} for name in ("bias", "limits_of_agreement", "kappa", "agreement")]
+    )
+    external = table.external
+    return {
+        "external": _measured(table, **headline) + _measured(table, **headline, by="site"),
+        "internal": _measured(as_external, **headline) + _measured(as_external, **headline, by="site")
+        if len(as_external)
+        else [],
+        "further": [figure for check in further for figure in _measured(table, **check)] if len(external) else [],
+        "cautions": [
+            *([_between_readers(external)] if not table.classifies and len(table.names) > 1 else []),
+            *(
+                figure | {"check": "failed_as_wrong", "title": f"{figure['title']} if every failed case were wrong"}
+                for figure in (_measured(_failed_as_wrong(external), **headline) if len(external) else [])
+            ),
+            *(
+                _site_alone(rows, name)
+                for name, rows in (("internal", table.internal), ("external", external))
+                if rows.frame["site"].nunique() > 1
+            ),
+        ],
+    }
+
+
+def _between_readers(rows: Predictions) -> Figure:
+    rows = rows.take(np.isfinite(rows.truth).sum(axis=1) > 1)
+    return _figure("readers_icc", "ICC of the readers with each other", icc(rows.truth, rows.patient), rows.patients)
+
+
+def _failed_as_wrong(rows: Predictions) -> Predictions:
+    worst = (
+        np.where(rows.truth, -1.0, 2.0) if rows.classifies else np.where(readers_mean(rows) < 50, 100.0, 0.0)[:, None]
+    )
+    return replace(rows, predicted=np.where(rows.failed[:, None], worst, rows.predicted))
+
+
+def _site_alone(rows: Predictions, cohort: str) -> Figure:
+    """Predict each patient by the other patients of the site. A model can score this much without any biology."""
+    if not rows.classifies:
+        rows = rows.take(np.isfinite(readers_mean(rows)))
+    title = f"{'AUROC' if rows.classifies else 'ICC'} of the site alone"
+    if rows.patients < 10:
+        return _figure("site_alone", title, Estimate(), rows.patients, cohort)
+    truth = pd.DataFrame(rows.truth.astype(float) if rows.classifies else readers_mean(rows))
+    site, guess = rows.column("site"), np.empty(truth.shape)
+    fold = assign_folds(np.zeros(len(rows)), rows.patient, 5, seed=0)
+    for training, held in splits(fold):
+        seen = truth.iloc[training]
+        guess[held] = seen.groupby(site[training]).mean().reindex(site[held]).fillna(seen.mean())
+    if rows.classifies:
+        present = rows.truth.any(axis=0) if len(rows.names) > 2 else np.array([False, True])
+        estimate = auroc(rows.truth[:, present], guess[:, present], rows.patient, fold)
+    else:
+        estimate = icc(np.column_stack([guess, truth]), rows.patient)
+    return _figure("site_alone", title, estimate, rows.patients, cohort)
+
+
+def feature_shift(features: pd.DataFrame, site: pd.Series, development: pd.Series) -> list[Figure]:
+    """For each site, how far its features' means lie from those of the other development sites, in SDs."""
+    shifts = []
+    for name, own in features.groupby(site):
+        others = features[(development if development.any() else True) & (site != name)]
+        distance = pd.Series(dtype=float)
+        if min(len(own), len(others)) >= _FEWEST_FOR_SHIFT:
+            spread = np.sqrt((own.var() + others.var()) / 2)
+            distance = ((own.mean() - others.mean()).abs() / spread.where(spread > 0)).dropna()
+        shifts.append(
+            {
+                "site": name,
+                "held_out": not development[own.index].all(),
+                "cases": len(own),
+                "features": len(distance),
+            }
+            | {"median": defined(distance.median()), "share_over_half": defined((distance > 0.5).mean())}
+            | {"most_shifted": list(distance.nlargest(3).index)}
+        )
+    return shifts
+
+
+def shift_in_table(table: Predictions) -> list[Figure]:
+    """Where no features are at hand: the shift in the predictions and in the table's other numeric columns."""
+    others = table.frame.drop(columns=["case_id", "patient_id", "site", "label", "fold"], errors="ignore")
+    numbers = others.apply(pd.to_numeric, errors="coerce")
+    numbers = numbers.loc[:, numbers.notna().mean() > 0.5]
+    return feature_shift(numbers, table.frame["site"], table.frame["cohort"] == "internal")

@@ -1,0 +1,66 @@
+"""Who is the same patient, whatever the IDs say."""
+
+import numpy as np
+import pandas as pd
+
+from mastos.cohort.files import locate, with_hashes
+from mastos.cohort.tables import Table
+from mastos.runtime.arrays import Array, Floats, Ints
+from mastos.stats.folds import link
+from mastos.stats.ranks import codes
+
+
+def file_hashes(table: Table) -> pd.Series:
+    """Each row's file hashes, separated by spaces: as stated, or else of the `file` that it names."""
+    stated = table.text("file_sha256").str.casefold()
+    paths = locate(table, "file").where(stated == "", "")
+    found = with_hashes(pd.DataFrame({"file": paths}), ["file"])["file_sha256"]
+    return stated.where(stated != "", found)
+
+
+def people(frame: pd.DataFrame, predicted: Floats, truth: Array) -> Ints:
+    """Join patients who share a file, or whose rows are copies. Failed cases join no one."""
+    person = codes(frame["patient_id"].to_numpy(str))
+    scored = ~np.isnan(predicted).any(axis=1)
+    files = frame["file_sha256"].reset_index(drop=True)[scored].str.split().explode().dropna()
+    person = _join(person, files.index.to_numpy(), files.to_numpy(str))
+    external = np.flatnonzero(scored & (frame["cohort"] != "internal").to_numpy())
+    if external.size:
+        copies = _copies(predicted[external], truth[external], frame["site"].to_numpy(str)[external])
+        person = _join(person, external[copies >= 0], copies[copies >= 0])
+    return person
+
+
+def _join(person: Ints, rows: Ints, marks: Array) -> Ints:
+    """Merge the people of those `rows` that have the same mark."""
+    if not rows.size:
+        return person
+    everyone = np.concatenate([np.arange(len(person)), rows])
+    return link(person[everyone], np.concatenate([-1 - np.arange(len(person)), codes(marks)]))[: len(person)]
+
+
+def _row_codes(*parts: Array) -> Ints:
+    frame = pd.DataFrame(np.column_stack(parts))
+    return frame.groupby(list(frame), dropna=False).ngroup().to_numpy()
+
+
+def _copies(predicted: Floats, truth: Array, site: Array) -> Ints:
+    """A mark shared by rows that repeat each other more than chance allows, and -1 for the others."""
+    # Rounded predictions coincide by chance, but not every one of them a multiple of the same number of times.
+    whole = _row_codes(predicted, truth, codes(site))
+    times = np.bincount(whole)
+    if (repeats := np.gcd.reduce(times)) > 1 and len(times) * np.log2(repeats) >= 14:
+        return whole
+
+    # Finely graded predictions do not coincide at all, unless the model has few distinct outputs. Such a
+    # model also gives one output to cases whose truth differs.
+    top = predicted.max(axis=1)
+    fine = np.abs(top - top.round(3)) > 1e-6
+    output, row = _row_codes(predicted), _row_codes(predicted, truth)
+    tied = fine & (np.bincount(output)[output] > 1)
+    if not tied.any():
+        return np.full(len(top), -1)
+    truths_an_output = pd.Series(row[tied]).groupby(output[tied]).nunique()
+    surplus = tied.sum() - len(np.unique(row[tied]))
+    copied = (truths_an_output > 1).mean() < 0.05 and surplus > 0.05 * len(top)
+    return np.where(tied & copied, row, -1)

@@ -1,0 +1,102 @@
+"""The policy: which checks a model must pass, and their bars."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from mastos.cohort.names import key
+from mastos.runtime.settings import Settings, read_yaml, validate
+
+_IDS = ("case_id", "patient_id", "file", "file_sha256", "mask")
+_ANY = float("inf")
+# For each check: the options that it takes besides `by` and a bar, and the range of its values.
+_CHECKS: dict[str, tuple[tuple[str, ...], float, float]] = {
+    "auroc": (("class_", "within"), 0, 1),
+    "auroc_drop": (("class_",), -1, 1),
+    "sensitivity": (("class_", "threshold"), 0, 1),
+    "specificity": (("class_", "threshold"), 0, 1),
+    "calibration_slope": (("class_",), -_ANY, _ANY),
+    "brier": ((), 0, 2),
+    "icc": (("against",), -1, 1),
+    "bias": (("against",), -100, 100),
+    "limits_of_agreement": (("against",), -200, 200),
+    "kappa": (("against", "cutoffs", "weights"), -1, 1),
+    "agreement": (("against", "cutoffs"), 0, 1),
+}
+CLINICAL_CUTOFFS = (5.0, 14.0, 20.0, 30.0)
+
+
+class Check(Settings):
+    check: str
+    by: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    between: tuple[float, float] | None = None
+    within: str | None = None
+    class_: str | None = Field(default=None, alias="class")
+    """One class, or `each`."""
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    against: Literal["each", "mean"] = "each"
+    cutoffs: tuple[float, ...] = Field(default=CLINICAL_CUTOFFS, min_length=1)
+    weights: Literal["quadratic", "linear"] = "quadratic"
+
+    @field_validator("check")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in _CHECKS:
+            raise ValueError(f"The checks are {', '.join(_CHECKS)}")
+        return name
+
+    @field_validator("by", "within")
+    @classmethod
+    def _a_grouping(cls, column: str | None) -> str | None:
+        if column and key(column) in _IDS:
+            raise ValueError("An ID makes no groups. Name a column such as site")
+        return column and key(column)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        options, least, most = _CHECKS[self.check]
+        if stray := self.model_fields_set - {"check", "by", "at_least", "at_most", "between", *options}:
+            raise ValueError(f"{self.check} takes no `{min(stray).rstrip('_')}`")
+        one_sided = [bar for bar in (self.at_least, self.at_most) if bar is not None]
+        if bool(one_sided) == bool(self.between):
+            raise ValueError("Give a bar: `at_least`, `at_most` or `between`")
+        if not all(least <= bar <= most for bar in self.between or one_sided):
+            raise ValueError(f"{self.check} lies between {least:g} and {most:g}, and so must its bar")
+        if self.bar[0] >= self.bar[1]:
+            raise ValueError("Put the lower bar first")
+        if not all(0 < cutoff < 100 for cutoff in self.cutoffs):
+            raise ValueError("Cut-offs are percentages, between 0 and 100")
+        return self
+
+    @property
+    def bar(self) -> tuple[float, float]:
+        """The range that the whole interval must lie in."""
+        low, high = self.at_least, self.at_most
+        return self.between or (-_ANY if low is None else low, _ANY if high is None else high)
+
+
+class Policy(Settings):
+    min_patients: int = Field(default=30, ge=2)
+    min_coverage: float = Field(default=0.95, ge=0, le=1)
+    champion_margin: float = Field(default=0.05, ge=0, lt=1)
+    accept_local: bool = False
+    patient_ids_per_site: bool = False
+    checks: tuple[Check, ...]
+
+    @field_validator("checks")
+    @classmethod
+    def _some(cls, checks: tuple[Check, ...]) -> tuple[Check, ...]:
+        if not checks:
+            raise ValueError("A policy with no checks would pass anything. Add one")
+        return checks
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for check in self.checks for column in (check.by, check.within) if column))
+
+
+def read_policy(path: Path) -> Policy:
+    return validate(Policy, read_yaml(path), path)

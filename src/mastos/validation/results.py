@@ -1,0 +1,95 @@
+"""One line of a verdict: a measure against its bar."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from scipy import special
+
+from mastos.stats.intervals import Estimate, Z
+from mastos.validation.measure import FEWEST_A_SIDE, Measure
+
+Status = Literal["pass", "fail", "insufficient", "not_judged", "not_checked"]
+ALL = "all"
+# An interval this many times narrower than the distance to the bar clears it four times in five.
+_FOR_80_PERCENT_POWER = 1 + float(special.ndtri(0.8)) / Z
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    check: str
+    group: str = ALL
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    patients: int
+    status: Status
+    title: str
+    by: str | None = None
+    subject: str | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    more_patients: int | None = None
+    """Roughly how many more would settle it, if they resembled these."""
+    note: str = ""
+
+
+def defined(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def judge(
+    check: str,
+    measure: Measure,
+    bar: tuple[float, float],
+    min_patients: int,
+    by: str | None = None,
+    group: str = ALL,
+) -> Result:
+    estimate, notes = measure.estimate, [measure.note]
+    needed = float(min_patients)
+    if measure.patients < min_patients:
+        notes.append(f"Fewer than {min_patients} patients.")
+    if measure.rarest_side is not None and measure.rarest_side < FEWEST_A_SIDE:
+        notes.append(f"Fewer than {FEWEST_A_SIDE} patients on one side of a class.")
+        needed = max(needed, FEWEST_A_SIDE * max(measure.patients, 1) / max(measure.rarest_side, 0.5))
+
+    status: Status
+    if estimate.high < bar[0] or estimate.low > bar[1]:
+        status = "fail"
+    elif measure.patients < needed:
+        status = "not_judged" if by or measure.optional else "insufficient"
+    else:
+        status = "pass" if bar[0] <= estimate.low and estimate.high <= bar[1] else "insufficient"
+
+    more = None
+    if status in ("insufficient", "not_judged"):
+        total = max(needed, measure.patients * _growth_to_settle(estimate, bar))
+        more = math.ceil(total - measure.patients) if measure.patients < total < 1e7 else None
+    return Result(
+        check=check,
+        group=group,
+        estimate=defined(estimate.value),
+        low=defined(estimate.low),
+        high=defined(estimate.high),
+        patients=measure.patients,
+        status=status,
+        title=measure.title,
+        by=by,
+        subject=measure.subject,
+        at_least=defined(bar[0]),
+        at_most=defined(bar[1]),
+        more_patients=more,
+        note=" ".join(filter(None, notes)),
+    )
+
+
+def _growth_to_settle(estimate: Estimate, bar: tuple[float, float]) -> float:
+    """The factor on the patients that would move the interval off each bar that it straddles."""
+    growth = 0.0
+    for limit in bar:
+        if estimate.low <= limit <= estimate.high:
+            reach = estimate.value - estimate.low if limit < estimate.value else estimate.high - estimate.value
+            gap = abs(estimate.value - limit)
+            growth = max(growth, (_FOR_80_PERCENT_POWER * reach / gap) ** 2 if gap > 1e-9 else math.inf)
+    return growth
