@@ -62,7 +62,7 @@ class Study:
 
     def set(self, changes: dict[str, Any]) -> None:
         """Keys are dotted paths within the task's section of params.yaml."""
-        yaml = YAML()
+        yaml = YAML(typ="safe", pure=True)
         params = yaml.load(self.root / "params.yaml")
         for path, value in changes.items():
             *parents, name = path.split(".")
@@ -83,7 +83,7 @@ class Study:
 
 
 def against(name: str, value: float, target: str, met: bool) -> bool:
-    print(f"{name}: {value:.3f} (target {target}): {'met' if met else 'MISSED'}", flush=True)
+    print(f"{name}: {value:.4g} (target {target}): {'met' if met else 'MISSED'}", flush=True)
     return met
 
 

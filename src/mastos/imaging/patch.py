@@ -53,7 +53,8 @@ def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
         pixels = Compose([BorderPad(border, mode="edge"), smooth, unpad])(pixels)
     patch = Patch(
         _resample(np.asarray(pixels[0]), image.spacing_mm, pixel_mm, size, SimpleITK.sitkBSpline),
-        _resample(inside, image.spacing_mm, pixel_mm, size, SimpleITK.sitkLinear) >= 0.5,
+        # Rounded, or float noise would decide the many exact ties of a whole-number reduction.
+        _resample(inside, image.spacing_mm, pixel_mm, size, SimpleITK.sitkLinear).round(6) >= 0.5,
         pixel_mm,
     )
     if not is_measurable(patch.mask):

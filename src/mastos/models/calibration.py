@@ -21,20 +21,25 @@ class Calibration:
         return special.softmax(scores * self.slopes + self.intercepts, axis=1)
 
 
-def calibrate(scores: Floats, labels: Ints) -> Calibration:
-    """Fit a slope and an intercept a class to out-of-fold scores. It also undoes SMOTE's even class shares."""
+def calibrate(scores: Floats, labels: Ints, joint: bool) -> Calibration:
+    """Fit slopes and intercepts to out-of-fold scores. The intercepts also undo SMOTE's even class shares.
+
+    The log probabilities of one `joint` model share a slope (a temperature). Separate models get one each.
+    """
     count = scores.shape[1]
-    centre, spread = scores.mean(axis=0), scores.std(axis=0) + 1e-9
+    ties = np.ones((1, count)) if joint else np.eye(count)
+    centre = scores.mean(axis=0)
+    spread = (scores - centre).std(axis=None if joint else 0) + 1e-9
     standard, truth = (scores - centre) / spread, np.eye(count)[labels]
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        slopes = weights[:count]
-        log_p = special.log_softmax(standard * slopes + weights[count:], axis=1)
-        error = np.exp(log_p) - truth
-        gradient = np.concatenate([(error * standard).sum(axis=0) + slopes / _SLOPE_PRIOR_SD**2, error.sum(axis=0)])
-        return -(truth * log_p).sum() + (slopes**2).sum() / (2 * _SLOPE_PRIOR_SD**2), gradient
+        slopes, intercepts = weights[:-count], weights[-count:]
+        log_p = special.log_softmax(standard * (slopes @ ties) + intercepts, axis=1)
+        error, pull = np.exp(log_p) - truth, slopes / _SLOPE_PRIOR_SD**2
+        gradient = np.concatenate([ties @ (error * standard).sum(axis=0) + pull, error.sum(axis=0)])
+        return -(truth * log_p).sum() + slopes @ pull / 2, gradient
 
-    bounds = [(_LEAST_SLOPE, None)] * count + [(None, None)] * count
-    fitted = optimize.minimize(loss, np.repeat([1.0, 0.0], count), jac=True, bounds=bounds, method="L-BFGS-B").x
-    slopes = fitted[:count] / spread
-    return Calibration(tuple(slopes.tolist()), tuple((fitted[count:] - slopes * centre).tolist()))
+    start, bounds = [1.0] * len(ties) + [0.0] * count, [(_LEAST_SLOPE, None)] * len(ties) + [(None, None)] * count
+    fitted = optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    slopes = fitted[:-count] @ ties / spread
+    return Calibration(tuple(slopes.tolist()), tuple((fitted[-count:] - slopes * centre).tolist()))

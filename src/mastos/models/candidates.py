@@ -1,5 +1,6 @@
 """The classifiers on offer, and fitting any of them to one set of training rows."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from imblearn.over_sampling import SMOTE
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -131,8 +133,11 @@ class Fitter:
     def head_against_rest(self, candidate: Candidate, target: int) -> Head:
         columns, features, positive = self._against_rest[target]
         kernel = "rbf" if candidate.kernel == "radial" else candidate.kernel
-        estimator = SVC(kernel=kernel, C=candidate.cost) if candidate.family == "svm" else GaussianNB()
-        return columns, estimator.fit(features, positive), np.bincount(positive) / len(positive)
+        # Without a limit, libsvm can circle its optimum for ever. Cross-validation judges what it has by then.
+        svm = SVC(kernel=kernel, C=candidate.cost, max_iter=200 * len(positive))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            estimator = (svm if candidate.family == "svm" else GaussianNB()).fit(features, positive)
+        return columns, estimator, np.bincount(positive) / len(positive)
 
     def heads(self, choice: list[Candidate]) -> list[Head]:
         """Fit one candidate for each target, or one candidate for all classes."""

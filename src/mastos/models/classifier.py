@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mastos.models.calibration import Calibration
 from mastos.runtime.arrays import Floats, Ints
@@ -14,7 +13,7 @@ Head = tuple[Ints, Any, Floats]
 
 
 def head_scores(head: Head, transformed: Floats) -> Floats:
-    """One column for a binary estimator, else one a class. Above 0 means "this class"."""
+    """One column for a model against the rest, else one a class. Above 0 means "this class"."""
     columns, estimator, shares = head
     features = transformed[:, columns]
     if hasattr(estimator, "support_vectors_"):
@@ -22,12 +21,9 @@ def head_scores(head: Head, transformed: Floats) -> Floats:
     if hasattr(estimator, "predict_joint_log_proba"):
         # Naive Bayes' log odds grow with the square of a feature. This keeps their order and tames them.
         return np.arcsinh(np.diff(estimator.predict_joint_log_proba(features), axis=1))
-    probabilities = estimator.predict_proba(features)
-    count = probabilities.shape[1]
-    # A forest can vote 0 or 1.
+    # A forest can give a class no vote at all.
     floor = 1 / len(estimator.estimators_) if hasattr(estimator, "estimators_") else 1e-12
-    odds = special.logit((probabilities + floor) / (1 + count * floor)) - special.logit(shares)
-    return odds[:, 1:] if count == 2 else odds
+    return np.log((estimator.predict_proba(features) + floor) / (shares + floor))
 
 
 def class_scores(heads: list[Head], transformed: Floats) -> Floats:
@@ -50,14 +46,16 @@ class Classifier:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The mean calibrated probability of one or more classifiers."""
+    """The weighted mean calibrated probability of one or more classifiers."""
 
     columns: Ints
     """The input features that it reads."""
     members: list[Classifier]
+    weights: list[float]
 
     def probabilities(self, features: Floats) -> Floats:
-        return np.mean([m.calibration(m.scores(features[:, self.columns])) for m in self.members], axis=0)
+        each = [member.calibration(member.scores(features[:, self.columns])) for member in self.members]
+        return np.average(each, axis=0, weights=self.weights)
 
     def to_plain(self) -> dict[str, Any]:
         """Only built-in, NumPy and scikit-learn types, so that a stored model outlives these classes."""
@@ -65,7 +63,7 @@ class Ensemble:
             {"transform": m.transform, "heads": m.heads, "spread": m.spread} | asdict(m.calibration)
             for m in self.members
         ]
-        return {"columns": self.columns, "members": members}
+        return {"columns": self.columns, "members": members, "weights": self.weights}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Ensemble":
@@ -73,4 +71,4 @@ class Ensemble:
             Classifier(m["transform"], m["heads"], m["spread"], Calibration(m["slopes"], m["intercepts"]))
             for m in plain["members"]
         ]
-        return cls(plain["columns"], members)
+        return cls(plain["columns"], members, plain["weights"])

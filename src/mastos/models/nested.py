@@ -15,6 +15,8 @@ from mastos.stats.auroc import auroc_value
 from mastos.stats.folds import assign_folds, splits
 
 BLEND = "blend"
+Weights = dict[Family, float]
+_LEAST_WEIGHT = 0.03
 _NAMES = {
     "svm": "SVM",
     "naive_bayes": "naive Bayes",
@@ -29,7 +31,7 @@ class Fit:
 
     classifiers: dict[Family, Classifier]
     choices: dict[Family, list[Candidate]]
-    offers: dict[str, list[Family]]
+    offers: dict[str, Weights]
     inner_auroc: dict[str, float]
     usable: Ints
     after_pearson: Ints
@@ -42,11 +44,13 @@ class Fit:
 
     @property
     def model(self) -> Ensemble:
-        return Ensemble(self.usable, [self.classifiers[family] for family in self.offers[self.chosen]])
+        weights = self.offers[self.chosen]
+        return Ensemble(self.usable, [self.classifiers[family] for family in weights], list(weights.values()))
 
     def describe(self) -> str:
-        names = [_NAMES[family] for family in self.offers[self.chosen]]
-        return f"the mean of {', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+        if self.chosen != BLEND:
+            return _NAMES[self.chosen]
+        return f"a blend of {', '.join(f'{_NAMES[family]} ({w:.0%})' for family, w in self.offers[BLEND].items())}"
 
 
 @dataclass(frozen=True)
@@ -84,23 +88,27 @@ def fit(samples: Samples, settings: ClassifierSettings, seed: int) -> Fit:
     classifiers, choices, probabilities = {}, {}, {}
     for family, options in offered.items():
         raw = np.array([inner[option] for option in options])
-        spread = raw.std(axis=1) + 1e-9
         by_class = family in ONE_AGAINST_REST and samples.class_count > 2
+        spread = raw.std(axis=1) + 1e-9
+        if not by_class:
+            spread[:] = spread.mean(axis=1, keepdims=True)
         best, scores = _tune(raw / spread[:, None], samples.labels, folds, by_class)
         choices[family] = [options[index] for index in (best if by_class else best[:1])]
-        calibration = calibrate(scores, samples.labels)
+        calibration = calibrate(scores, samples.labels, joint=not by_class)
         own_spread = spread[best, range(samples.class_count)]
         classifiers[family] = Classifier(
             fitter.transform(family), fitter.heads(choices[family]), own_spread, calibration
         )
         probabilities[family] = calibration(scores)
 
-    offers: dict[str, list[Family]] = {family: [family] for family in offered}
-    if settings.blend and len(blended := [family for family in offered if family != "naive_bayes"]) > 1:
-        offers[BLEND] = list(blended)
+    offers: dict[str, Weights] = {family: {family: 1.0} for family in offered}
+    if settings.blend and len(blended := _blend(probabilities, samples.labels)) > 1:
+        offers[BLEND] = blended
     quality = {
-        name: float(_by_class(samples.labels, np.mean([probabilities[f] for f in families], axis=0)).mean())
-        for name, families in offers.items()
+        name: float(
+            _by_class(samples.labels, np.sum([w * probabilities[f] for f, w in weights.items()], axis=0)).mean()
+        )
+        for name, weights in offers.items()
     }
     return Fit(
         classifiers,
@@ -111,6 +119,16 @@ def fit(samples: Samples, settings: ClassifierSettings, seed: int) -> Fit:
         fitter.columns[fitter.after_pearson],
         fitter.lasso_coefficients,
     )
+
+
+def _blend(probabilities: dict[Family, Floats], labels: Ints) -> Weights:
+    """The mixture under which the out-of-fold labels are likeliest (stacking), by expectation-maximisation."""
+    likelihood = np.array([p[np.arange(len(labels)), labels] for p in probabilities.values()]) + 1e-12
+    weights = np.full(len(likelihood), 1 / len(likelihood))
+    for _ in range(1000):
+        weights *= (likelihood / (weights @ likelihood)).mean(axis=1)
+    weights[weights < _LEAST_WEIGHT] = 0
+    return {family: float(w / weights.sum()) for family, w in zip(probabilities, weights, strict=True) if w}
 
 
 def _by_class(labels: Ints, scores: Floats) -> Floats:

@@ -14,7 +14,7 @@ class ClassifierSettings(Settings):
     classifiers: tuple[Family, ...] = Field(default=("svm", "naive_bayes", "logistic", "random_forest"), min_length=1)
     """Those that nested cross-validation chooses among."""
     blend: bool = True
-    """Also offer the mean of the classifiers, less naive Bayes."""
+    """Also offer a weighted mean of the classifiers."""
     inner_folds: int = Field(default=5, ge=2, le=20)
     max_correlation: float = Field(default=0.8, gt=0, le=1)
     lasso_folds: int = Field(default=10, ge=2, le=20)

@@ -1,7 +1,6 @@
 """Registered models: putting a bundle in, and getting it out again."""
 
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -78,16 +77,14 @@ def _save_pyfunc(bundle: Bundle, folder: Path) -> None:
         ColSpec("double" if name.startswith("p_") or name == "score" else "string", name, required=False)
         for name in served.predict(given)
     ]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*Add type hints to the `predict` method")
-        mlflow.pyfunc.save_model(
-            str(folder),
-            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-            artifacts={"bundle": str(bundle.folder)},
-            signature=ModelSignature(Schema(inputs), Schema(outputs)),
-            input_example=given,
-            pip_requirements=[f"mastos=={metadata.version('mastos')}"],
-        )
+    mlflow.pyfunc.save_model(
+        str(folder),
+        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+        artifacts={"bundle": str(bundle.folder)},
+        signature=ModelSignature(Schema(inputs), Schema(outputs)),
+        input_example=given,
+        pip_requirements=[f"mastos=={metadata.version('mastos')}"],
+    )
 
 
 def _bundle_in(folder: Path) -> Bundle:

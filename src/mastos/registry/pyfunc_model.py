@@ -10,11 +10,13 @@ from mastos.registry.serving import Served
 
 
 class MastosModel(PythonModel):  # type: ignore[misc]
+    # The signature is the schema. Without this, MLflow warns about missing type hints at every load.
+    _skip_type_hint_validation = True
+
     def load_context(self, context: Any) -> None:
         self.served = Served(Path(context.artifacts["bundle"]))
 
-    # MLflow would read annotations here as the model's schema.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
         return self.served.predict(model_input)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mastos.runtime.arrays import Floats, Ints
+from mastos.stats.differences import independent_difference
 from mastos.stats.intervals import FISHER, Estimate, Jackknife, Z, jackknife_of_mean, jackknife_of_sums
 
 _FEWEST = 4
@@ -50,14 +51,23 @@ def bias(differences: Floats, patient: Ints) -> Estimate:
 
 def limits_of_agreement(differences: Floats, patient: Ints) -> tuple[Estimate, Estimate]:
     """Bland and Altman's limits: the mean difference, less and plus 1.96 standard deviations."""
+    if patient.max(initial=0) + 1 < _FEWEST:
+        return Estimate(), Estimate()
     terms = np.column_stack([np.ones(len(differences)), differences, differences**2])
+    mean = jackknife_of_mean(differences, patient)
+    variance = jackknife_of_sums(
+        lambda s: np.maximum(s[:, 2] - s[:, 1] ** 2 / s[:, 0], 0) / (s[:, 0] - 1), terms, patient
+    )
+    reach = Jackknife(1.96 * np.sqrt(variance.value), 1.96 * np.sqrt(variance.without))
+    least, most = 1.96 * np.sqrt(variance.error_bounds())
 
     def limit(sign: int) -> Estimate:
-        def statistic(sums: Floats) -> Floats:
-            n, first, second = sums.T
-            return first / n + sign * 1.96 * np.sqrt(np.maximum(second - first**2 / n, 0) / (n - 1))
-
-        return jackknife_of_sums(statistic, terms, patient).interval()
+        # The jackknife sees that mean and spread move together, and the second interval that spread is skewed.
+        apart = independent_difference(
+            mean.interval(), Estimate(-sign * reach.value, *sorted([-sign * least, -sign * most]))
+        )
+        together = Jackknife(apart.value, mean.without + sign * reach.without)
+        return together.interval().covering(apart.low, apart.high)
 
     return limit(-1), limit(1)
 
@@ -72,4 +82,9 @@ def weighted_kappa(first: Ints, second: Ints, categories: int, patient: Ints, po
         return 1 - sums[:, 0] * rows.sum(axis=1) / ((rows @ penalty) * columns).sum(axis=1)
 
     terms = np.column_stack([penalty[first, second], np.eye(categories)[first], np.eye(categories)[second]])
-    return _like_a_correlation(jackknife_of_sums(statistic, terms, patient))
+    kappa = jackknife_of_sums(statistic, terms, patient)
+    if not np.isfinite(kappa.without).all():
+        return Estimate(kappa.value)
+    one_near_miss = 1 - float(statistic(np.array([[1, *terms[:, 1:].sum(axis=0)]]))[0])
+    least, most = Jackknife(1 - kappa.value, 1 - kappa.without).error_bounds(one_near_miss)
+    return _like_a_correlation(kappa).covering(max(1 - most, -1), 1 - least)

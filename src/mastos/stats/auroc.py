@@ -57,7 +57,8 @@ def auroc(positive: Bools, scores: Floats, patients: Array, strata: Array | None
         return theta * (1 - theta) * by_class.sum(axis=1) / len(m) ** 2
 
     jackknife = auroc_jackknife(positive, scores, patient, stratum)
-    return jackknife.interval(LOGIT).covering(*score_interval(jackknife.value, variance_at))
+    # The logit already allows for a variance that rests on a few misranked patients.
+    return jackknife.interval(LOGIT, least_freedom=np.inf).covering(*score_interval(jackknife.value, variance_at))
 
 
 def roc_curve(positive: Bools, score: Floats) -> tuple[Floats, Floats, Floats]:

@@ -4,16 +4,19 @@ import numpy as np
 from scipy import optimize, special
 
 from mastos.runtime.arrays import Bools, Floats, Ints
-from mastos.stats.intervals import LOGIT, Estimate, Jackknife, jackknife_of_mean
+from mastos.stats.intervals import Estimate, Jackknife, Z, jackknife_of_mean
 
 _SUREST = 1e-6
 
 
 def brier(truth: Bools, probabilities: Floats, patient: Ints) -> Estimate:
     """As scikit-learn has it: 0 to 1 for two classes, and summed over the classes, 0 to 2, for more."""
-    half = jackknife_of_mean(((probabilities - truth) ** 2).sum(axis=1) / 2, patient).interval(LOGIT)
-    scale = 1 if truth.shape[1] == 2 else 2
-    return Estimate(half.value * scale, half.low * scale, half.high * scale)
+    top = 1 if truth.shape[1] == 2 else 2
+    jackknife = jackknife_of_mean(((probabilities - truth) ** 2).sum(axis=1) * top / 2, patient)
+    if len(jackknife.without) < 2:
+        return Estimate(jackknife.value)
+    low, high = jackknife.error_bounds()
+    return Estimate(jackknife.value, low, min(high, top))
 
 
 def calibration_slope(positive: Bools, probability: Floats, patient: Ints) -> Estimate:
@@ -45,4 +48,6 @@ def calibration_slope(positive: Bools, probability: Floats, patient: Ints) -> Es
     np.add.at(pull, patient, design * (positive - special.expit(design @ weights))[:, None])
     np.add.at(curvature, patient, curvatures(weights))
     steps = np.linalg.pinv(curvature.sum(axis=0) - curvature, hermitian=True) @ pull[:, :, None]
-    return Jackknife(float(weights[1]), weights[1] - steps[:, 1, 0]).interval()
+    slope, wald = float(weights[1]), Z * np.sqrt(np.linalg.pinv(curvature.sum(axis=0))[1, 1])
+    # Close to separation the residuals vanish and the jackknife with them, while Wald's interval grows.
+    return Jackknife(slope, slope - steps[:, 1, 0]).interval().covering(slope - wald, slope + wald)

@@ -13,6 +13,11 @@ UPPER_QUANTILE = 0.975
 Z = float(special.ndtri(UPPER_QUANTILE))
 
 
+def defined(value: float) -> float | None:
+    """For JSON, where an undefined value is null."""
+    return float(value) if np.isfinite(value) else None
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A value and its 95% interval. What is undefined is NaN."""
@@ -60,8 +65,9 @@ class Jackknife:
         freedom = min(count - 1, 2 * total**2 / unevenness) if unevenness > 0 else count - 1
         return float(total * (count - 1) / count), float(freedom)
 
-    def interval(self, scale: Scale = LINEAR) -> Estimate:
+    def interval(self, scale: Scale = LINEAR, least_freedom: float = 1) -> Estimate:
         variance, freedom = self.spread()
+        freedom = max(freedom, min(least_freedom, len(self.without) - 1))
         if variance < 1e-24:
             return Estimate(self.value, self.value, self.value)
         value = np.float64(self.value)
@@ -69,6 +75,23 @@ class Jackknife:
             reach = special.stdtrit(freedom, UPPER_QUANTILE) * np.sqrt(variance) * scale.slope(value)
             centre = scale.forward(value)
             return Estimate(self.value, float(scale.back(centre - reach)), float(scale.back(centre + reach)))
+
+    def error_bounds(self, least_step: float = 0) -> tuple[float, float]:
+        """For a mean of errors, which are never negative and mostly small: Fay and Feuer's gamma interval.
+
+        A small sample has often missed the large errors, so the upper end allows for one more patient as bad
+        as its worst, or as `least_step`.
+        """
+        variance = self.spread()[0]
+        step = max(float((self.value - self.without).max(initial=0)), least_step)
+
+        def quantile(mean: float, variance: float, level: float) -> float:
+            if variance < 1e-24 or mean <= 0:
+                return mean
+            return float(special.gammaincinv(mean**2 / variance, level) * variance / mean)
+
+        low = quantile(self.value, variance, 1 - UPPER_QUANTILE)
+        return low, quantile(self.value + step, variance + step**2, UPPER_QUANTILE)
 
 
 def score_interval(value: float, variance_at: Callable[[Floats], Floats]) -> tuple[float, float]:

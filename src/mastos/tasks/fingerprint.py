@@ -33,6 +33,10 @@ _LIBRARIES = {
 }
 
 
+def _read(path: Path) -> bytes:
+    return path.read_bytes().replace(b"\r\n", b"\n")
+
+
 @cache
 def _imports(source: bytes) -> frozenset[str]:
     names = set()
@@ -60,13 +64,11 @@ def code_fingerprint(module: str, package: Path = PACKAGE) -> dict[str, str]:
         libraries |= set(_LIBRARIES.get(top, []))
         path = package.joinpath(*inner).with_suffix(".py")
         if top == "mastos" and inner and name not in sources and path.is_file():
-            sources[name] = path.read_bytes().replace(b"\r\n", b"\n")
+            sources[name] = _read(path)
             waiting |= _imports(sources[name])
-            if "jinja2" in _imports(sources[name]):
-                sources |= {
-                    file.name: file.read_bytes().replace(b"\r\n", b"\n")
-                    for file in (path.parent / "templates").iterdir()
-                }
+    templates = {path.name: _read(path) for path in (package / "report" / "templates").iterdir()}
+    while named := [name for name in templates if any(f'"{name}"'.encode() in text for text in sources.values())]:
+        sources |= {name: templates.pop(name) for name in named}
     code = hash_value({name: hashlib.sha256(source).hexdigest() for name, source in sources.items()})
     return {"code": code} | {library: _version(library) for library in sorted(libraries)}
 

@@ -1,114 +1,18 @@
-"""The split stage's shared work: from a checked case table to the two manifests."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+"""Manifest rows: the one form in which cases reach features, training and inference."""
 
 import pandas as pd
 
-from mastos.cohort.cases import Cases, check_cases, read_cases
-from mastos.cohort.files import PATH_COLUMNS, missing_files, with_hashes
-from mastos.cohort.split import held_out, too_few_patients, with_folds
-from mastos.cohort.tables import Table, read_stored, write_table
-from mastos.runtime.errors import InputError, Problem, raise_all
-from mastos.runtime.files import write_json
-from mastos.runtime.hashing import hash_file
-from mastos.tasks.study import COHORTS, StudyTask
+from mastos.cohort.files import PATH_COLUMNS
+from mastos.cohort.tables import read_stored
+from mastos.tasks.study import StudyTask
 
 # Columns that Mastos writes. A covariate under such a name is carried as `covariate_<name>`.
-_RESERVED = (
-    "cohort",
-    "evidence",
-    "file_sha256",
-    "fold",
-    "mask_sha256",
-    "model",
-    "overlay",
-    "predicted",
-    "reason",
-    "score",
-    "status",
-)
-
-ReadInputs = Callable[[Table, list[Problem]], pd.DataFrame]
-"""A task's own columns, parsed, with paths made absolute. It adds what is wrong with them to the list."""
-
-
-@dataclass(frozen=True)
-class Checked:
-    cases: Cases
-    rows: pd.DataFrame
-    external: pd.Series
-
-    def by_site(self, classes: tuple[str, ...]) -> list[list[str]]:
-        """Site, cohort, patients, and the cases of each class."""
-        cases = self.rows.assign(cohort=self.external.map({False: COHORTS[0], True: COHORTS[1]})).drop_duplicates(
-            "case_id"
-        )
-        return [
-            [
-                site,
-                cohort,
-                str(group["patient_id"].nunique()),
-                *(str((group["label"] == name).sum()) for name in classes),
-            ]
-            for (cohort, site), group in cases.groupby(["cohort", "site"])
-        ]
+_RESERVED = {"cohort", "evidence", "file_sha256", "fold", "mask_sha256", "model", "model_evidence"}
+_RESERVED |= {"overlay", "predicted", "reason", "score", "status"}
 
 
 def keep_covariates_apart(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.rename(columns=lambda c: f"covariate_{c}" if c in _RESERVED or c.startswith(("p_", "reader_")) else c)
-
-
-def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked:
-    """Raise every problem that can be found without opening an image."""
-    cases = read_cases(run.data)
-    table = replace(cases.table, frame=keep_covariates_apart(cases.table.frame))
-    if table.frame.empty:
-        raise InputError(Problem("cases", "an `exclude_reason` in every row", "Clear some.", table.path))
-    problems: list[Problem] = []
-    inputs = read_inputs(table, problems)
-    problems += [problem for column in PATH_COLUMNS if column in inputs for problem in missing_files(table, column)]
-    rows = check_cases(table, inputs, run.params, [run.suite(name) for name in suites], problems)
-    external = held_out(table, rows, run.params, problems)
-    problems += too_few_patients(rows[~external], run.params.classes)
-    raise_all(sorted(problems, key=lambda problem: problem.rows[:1]))
-    return Checked(cases, rows, external)
-
-
-def write_manifests(run: StudyTask, checked: Checked) -> None:
-    rows = checked.rows
-    paths = [column for column in PATH_COLUMNS if column in rows]
-    rows = with_hashes(rows, paths, run.hash_memo)
-    for column in paths:
-        rows[column] = rows[column].map(lambda path: _portable(path, run.root))
-    development = with_folds(rows[~checked.external], run.params, run.study.seed)
-    raise_all(too_few_patients(development, run.params.classes))
-    external = rows[checked.external].assign(evidence="local" if run.params.split.hold_out_from else "external")
-    for cohort, frame in zip(COHORTS, (development, external), strict=True):
-        write_table(run.manifest(cohort), _canonical(frame))
-
-    excluded = checked.cases.excluded
-    write_table(run.output("manifests", "excluded.csv"), excluded)
-    summary = {
-        "rows": len(rows) + len(excluded),
-        "excluded": excluded["exclude_reason"].value_counts().to_dict(),
-        **{f"{cohort}_sha256": hash_file(run.manifest(cohort)) for cohort in COHORTS},
-    }
-    write_json(run.output("manifests", "summary.json"), summary)
-
-
-def _portable(path: str, root: Path) -> str:
-    return Path(path).relative_to(root).as_posix() if path and Path(path).is_relative_to(root) else path
-
-
-def _canonical(frame: pd.DataFrame) -> pd.DataFrame:
-    """The same cases give the same bytes, whatever the table's order and whatever the other cohort holds."""
-    first = ["case_id", "patient_id", "site", "label", "file_sha256"]
-    filled = (frame.notna() & (frame != "")).any()
-    frame = frame[first + sorted(column for column in frame if column not in first and filled[column])]
-    keys = [column for column in frame if not column.startswith("feature:")]
-    return frame.sort_values(keys)
 
 
 def read_manifest(run: StudyTask, cohort: str) -> pd.DataFrame:

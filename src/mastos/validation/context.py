@@ -9,11 +9,11 @@ import pandas as pd
 from mastos.stats.agreement import icc
 from mastos.stats.auroc import auroc
 from mastos.stats.folds import assign_folds, splits
-from mastos.stats.intervals import Estimate
+from mastos.stats.intervals import Estimate, defined
 from mastos.validation.agreement import readers_mean
 from mastos.validation.policy import Check
 from mastos.validation.predictions import Predictions
-from mastos.validation.results import ALL, Result, defined
+from mastos.validation.results import ALL, Result
 from mastos.validation.verdict import run_check
 
 Figure = dict[str, Any]

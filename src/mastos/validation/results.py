@@ -6,7 +6,7 @@ from typing import Literal
 
 from scipy import special
 
-from mastos.stats.intervals import Estimate, Z
+from mastos.stats.intervals import Estimate, Z, defined
 from mastos.validation.measure import FEWEST_A_SIDE, Measure
 
 Status = Literal["pass", "fail", "insufficient", "not_judged", "not_checked"]
@@ -32,10 +32,6 @@ class Result:
     more_patients: int | None = None
     """Roughly how many more would settle it, if they resembled these."""
     note: str = ""
-
-
-def defined(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
 
 
 def judge(

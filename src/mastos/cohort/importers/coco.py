@@ -59,7 +59,7 @@ def read_boxes(path: Path, images: Path | None = None) -> pd.DataFrame:
     boxed = {box.image_id for box in coco.annotations}
     rows += [{"file": str(file), "exclude_reason": "no box"} for key, file in files.items() if key not in boxed]
     boxes = pd.DataFrame(rows, columns=["file", *BOX_COLUMNS, "category", "exclude_reason"])
-    boxes = boxes.fillna({"category": "", "exclude_reason": ""}).astype({"category": str, "exclude_reason": str})
+    boxes = boxes.astype({"category": str, "exclude_reason": str}).fillna({"category": "", "exclude_reason": ""})
     calcified = boxes["category"].str.contains("calc", case=False)
     return boxes.assign(lesion_type=calcified.map({True: "calcification", False: "mass"})).sort_values(
         ["file", "box_x"]

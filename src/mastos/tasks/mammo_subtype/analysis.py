@@ -12,7 +12,7 @@ from mastos.models.candidates import Samples
 from mastos.models.nested import CrossValidation
 from mastos.stats.auroc import auroc
 from mastos.stats.delong import delong_test
-from mastos.validation.results import defined
+from mastos.stats.intervals import defined
 
 
 def analyse(samples: Samples, result: CrossValidation, classes: tuple[str, ...], names: list[str]) -> dict[str, Any]:

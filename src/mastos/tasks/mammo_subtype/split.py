@@ -7,20 +7,20 @@ import pandas as pd
 from mastos.cohort.feature_table import features_for
 from mastos.cohort.tables import Table
 from mastos.runtime.errors import Problem, raise_all
-from mastos.tasks import manifests
+from mastos.tasks import splitting
 from mastos.tasks.lesions import COLUMNS, read_lesions
 from mastos.tasks.mammo_subtype.settings import params_of
 from mastos.tasks.study import StudyTask
 
 
-def check(study_task: StudyTask) -> manifests.Checked:
+def check(study_task: StudyTask) -> splitting.Checked:
     if name := params_of(study_task).feature_table:
-        return manifests.check(
+        return splitting.check(
             study_task,
             lambda table, problems: _from_table(table, study_task.data / name, problems),
             ["cases"],
         )
-    return manifests.check(study_task, _from_images, ["cases", "mammograms"])
+    return splitting.check(study_task, _from_images, ["cases", "mammograms"])
 
 
 def _from_images(table: Table, problems: list[Problem]) -> pd.DataFrame:
@@ -37,4 +37,4 @@ def _from_table(table: Table, path: Path, problems: list[Problem]) -> pd.DataFra
 
 
 def run(study_task: StudyTask) -> None:
-    manifests.write_manifests(study_task, check(study_task))
+    splitting.write_manifests(study_task, check(study_task))

@@ -1,0 +1,63 @@
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from mastos.cli.main import main
+from mastos.runtime.privacy import disable_telemetry
+from tests.support.tables import Harness
+
+disable_telemetry()
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["MASTOS_WORKERS"] = "1"
+for variable in ("MLFLOW_TRACKING_URI", "GITHUB_ACTIONS", "GITHUB_ACTOR"):
+    os.environ.pop(variable, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = Path(os.environ.get("MASTOS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no reference data in {folder} (MASTOS_REFERENCE_DATA)")
+    return folder.resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("MASTOS_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"MASTOS_NO_SKIPS is set. {report.longrepr[-1]}"
+    return report
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def mastos(capsys):
+    """Run the command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        outcome = Outcome(stop.value.code, *capsys.readouterr())
+        assert "Traceback" not in outcome.err, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def harness(tmp_path):
+    return Harness(tmp_path)

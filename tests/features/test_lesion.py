@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from mastos.demo.mammograms import Mass, render
+from mastos.features.lesion import ALGORITHM_VERSION, Lesion, measure
+from mastos.features.margin import margin_features
+from mastos.features.settings import LesionSettings
+from mastos.imaging.patch import Patch
+from tests.support.images import mass, save
+
+
+def margin(spiculation=0.0, edge_mm=0.3, gain=1.0):
+    image, mask = render(Mass(6, spiculation, edge_mm, 0.3), 0.2, np.random.default_rng(0))
+    return margin_features(Patch(image * gain + 0.1, mask, 0.2))
+
+
+def test_margin_features_see_planted_spicules_and_blur_but_not_exposure():
+    plain = margin()
+    assert margin(spiculation=1.5)["margin-0.25mm_near_Tangential"] > plain["margin-0.25mm_near_Tangential"] + 0.1
+    assert margin(edge_mm=2)["margin-0.25mm_border_Sharpness"] < plain["margin-0.25mm_border_Sharpness"] * 0.7
+    assert plain["margin-1mm_border_RadialGradient"] > 0.95
+    assert margin(gain=0.3) == pytest.approx(plain, rel=1e-6)
+
+
+@pytest.fixture
+def image(tmp_path):
+    return save(tmp_path / "a.png", np.rint(mass(0.1)[0] * 4095).astype(np.uint16))
+
+
+def test_a_mask_wins_over_a_box(tmp_path, image):
+    corrected = mass(0.1, radii_mm=(3, 3))[1]
+    lesion = Lesion(image, (0.1, 0.1), save(tmp_path / "m.png", corrected), box=(150, 130, 180, 140))
+    assert (measure(lesion, LesionSettings()).mask == corrected).all()
+
+
+def test_what_a_lesion_measures_changes_only_with_the_algorithm_version(image):
+    """Stored results and bundles rely on it. If this fails, raise the version and keep old bundles working."""
+    (features,) = measure(Lesion(image, (0.1, 0.1), box=(150, 130, 180, 140)), LesionSettings()).features
+    digest = np.mean(np.arcsinh(list(features.values())))
+    assert (ALGORITHM_VERSION, len(features), digest) == (1, 138, pytest.approx(1.937384, rel=1e-4))

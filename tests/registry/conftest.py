@@ -1,0 +1,44 @@
+import pandas as pd
+import pytest
+
+from tests.support.studies import TABLE_STUDY, Study, write_feature_cohort
+
+
+@pytest.fixture(scope="session")
+def three_models(tmp_path_factory):
+    """A study whose tags hold a good model, a weaker one that still meets the policy, and a second good one.
+
+    The first was also trained at site B, which the others hold out.
+    """
+    study = Study.new(tmp_path_factory.mktemp("registry") / "trial", **TABLE_STUDY, external_sites=["C"])
+    write_feature_cohort(study.data, {"A": 60, "B": 40, "C": 300})
+    study.repro()
+    study.commit("first")
+    study.set({"external_sites": ["B", "C"]})
+    features = pd.read_csv(study.data / "features.csv")
+    features.assign(Strong=features["Strong"].where(features.index >= 60, 0)).to_csv(
+        study.data / "features.csv", index=False
+    )
+    study.repro()
+    study.commit("weaker")
+    features.to_csv(study.data / "features.csv", index=False)
+    study.repro()
+    study.commit("second")
+    return study
+
+
+@pytest.fixture(scope="session")
+def crowned(three_models, tmp_path_factory):
+    """The first model is the champion, and the second is checked out."""
+    study = three_models.copy(tmp_path_factory.mktemp("crowned") / "trial")
+    study.switch("first")
+    assert "is now version 1" in study.run("mastos", "promote")
+    study.switch("second")
+    return study
+
+
+@pytest.fixture
+def study(crowned, tmp_path, monkeypatch):
+    study = crowned.copy(tmp_path / "trial")
+    monkeypatch.chdir(study.root)
+    return study

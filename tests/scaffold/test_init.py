@@ -1,0 +1,50 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from mastos.demo.fill import fill
+from mastos.runtime.errors import InputError
+from mastos.scaffold.init import study_files, template
+from mastos.tasks.catalog import TASKS
+from mastos.tasks.study import open_study
+
+
+def test_a_new_study_has_the_checkouts_files_and_no_telemetry(tmp_path, mastos, monkeypatch):
+    root = tmp_path / "St Mary's 2026"
+    assert mastos("init", root).code == 0
+    assert all((root / name).read_bytes() == (template() / name).read_bytes() for name in study_files(list(TASKS)))
+    assert subprocess.check_output(["dvc", "config", "core.analytics"], cwd=root, text=True).strip() == "false"
+    run = open_study(root).task("mammo_subtype")
+    assert (run.model_name, run.params) == ("St-Mary-s-2026-mammo_subtype", run.task.params_type())
+    monkeypatch.chdir(root)
+    assert "cases.csv or cases.xlsx" in mastos("check").err
+    assert mastos("init", root).code == 2
+
+
+def test_the_demo_never_writes_over_data(tmp_path, mastos):
+    own = tmp_path / "data" / "mammo_subtype" / "cases.csv"
+    own.parent.mkdir(parents=True)
+    own.write_text("mine")
+    assert mastos("init", tmp_path, "--demo").code == 2
+    with pytest.raises(InputError, match="never writes over data"):
+        fill(tmp_path, ["mammo_subtype"])
+    assert [(path, path.read_text()) for path in tmp_path.rglob("*.*")] == [(own, "mine")]
+
+
+def test_an_unknown_task_makes_nothing(tmp_path, mastos):
+    assert (mastos("init", tmp_path / "s", "--task", "astrology").code, list(tmp_path.iterdir())) == (2, [])
+
+
+def test_the_wheel_carries_the_study_files(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=Path(__file__).parents[2],
+        check=True,
+    )
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    packaged = {name.removeprefix("mastos/scaffold/study/") for name in names if "scaffold/study/" in name}
+    assert packaged == {*study_files(list(TASKS)), "params.yaml", ".dvc/config"}
+    assert {"mastos/py.typed", "mastos/report/templates/report.html"} <= set(names)

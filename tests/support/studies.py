@@ -1,0 +1,88 @@
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+from ruamel.yaml import YAML
+
+from mastos.scaffold.init import init_study
+
+TASK = "mammo_subtype"
+QUICK = {"split.folds": 3, "model.inner_folds": 2, "model.lasso_folds": 3, "model.svm_costs": [1], "model.trees": 20}
+
+
+class Study:
+    def __init__(self, root):
+        self.root, self.data, self.outputs = root, root / "data" / TASK, root / "outputs" / TASK
+        self.policy = root / "validation" / "policies" / f"{TASK}.yaml"
+
+    @classmethod
+    def new(cls, root, **changes):
+        init_study(root, [TASK], demo=False)
+        study = cls(root)
+        study.run("git", "config", "user.name", "Test")
+        study.run("git", "config", "user.email", "test@example.invalid")
+        study.set(QUICK | changes)
+        return study
+
+    def copy(self, root):
+        shutil.copytree(self.root, root)
+        return Study(root)
+
+    def set(self, changes):
+        yaml = YAML(typ="safe", pure=True)
+        params = yaml.load(self.root / "params.yaml")
+        for path, value in changes.items():
+            *parents, name = path.split(".")
+            section = params[TASK]
+            for parent in parents:
+                section = section[parent]
+            section[name] = value
+        yaml.dump(params, self.root / "params.yaml")
+
+    def run(self, *command, code=0, env=None):
+        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True, env=env, check=False)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def repro(self, *targets):
+        """The stages that ran, besides the one that always does."""
+        self.log = self.run("dvc", "repro", *targets)
+        names = re.findall(r"Running stage '(?:.*:)?(.+?)(?:@mammo_subtype)?'", self.log)
+        return set(names) - {"fingerprint"}
+
+    def commit(self, tag):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--message", tag)
+        self.run("git", "tag", tag)
+
+    def switch(self, tag):
+        self.run("git", "checkout", "--force", tag)
+        self.run("dvc", "checkout", "--force")
+
+    def json(self, name):
+        return json.loads((self.outputs / name).read_text())
+
+    def table(self, name):
+        return pd.read_csv(self.outputs / name)
+
+
+def write_feature_cohort(folder, sites, seed=0):
+    """Synthetic: `strong` and `weak` carry the label, and the rest is noise."""
+    random = np.random.default_rng(seed)
+    site = np.repeat(list(sites), list(sites.values()))
+    positive = np.arange(len(site)) % 2
+    names = [f"SECRET{index:04}" for index in range(len(site))]
+    cases = pd.DataFrame({"case_id": names, "patient_id": names, "site": site})
+    cases.assign(label=np.where(positive, "malignant", "benign"), synthetic=True).to_csv(
+        folder / "cases.csv", index=False
+    )
+    features = pd.DataFrame(random.normal(size=(len(site), 5)), columns=["Strong", "weak", "n1", "n2", "n3"])
+    features["Strong"] += 4 * positive
+    features["weak"] += 1.9 * positive
+    features.assign(case_id=names).to_csv(folder / "features.csv", index=False)
+
+
+TABLE_STUDY = {"classes": ["benign", "malignant"], "feature_table": "features.csv", "model.classifiers": ["logistic"]}
