@@ -17,11 +17,11 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	"$(BIN)/pip" install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# Exit code 1 from `promote` is a refusal by the gate, which is a result and not a fault.
+# The demo keeps to its own registry. Exit code 1 from `promote` is a refusal: a result, not a fault.
 demo: install
 	"$(BIN)/mastos" demo
 	"$(BIN)/dvc" repro
-	"$(BIN)/mastos" promote || test $$? -eq 1
+	env -u MLFLOW_TRACKING_URI -u GITHUB_ACTIONS "$(BIN)/mastos" promote || test $$? -eq 1
 	@echo "Open the report: $(CURDIR)/outputs/index.html"
 
 test: install

@@ -12,6 +12,8 @@ mammo_subtype:
     hold_out_from: null  # With one site only: hold out the patients first seen from this date on.
     patient_ids_per_site: false  # True if each site numbers its own patients.
     mix_label_rules: false
+  cross_site:
+    cohorts: {}  # Sites to merge in the cross-site study, as name: [site, site].
   features:
     segmentation:
       method: contour  # Or region_growing, or ellipse.

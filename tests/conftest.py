@@ -13,7 +13,7 @@ from tests.support.tables import Harness
 disable_telemetry()
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ["MASTOS_WORKERS"] = "1"
-for variable in ("MLFLOW_TRACKING_URI", "GITHUB_ACTIONS", "GITHUB_ACTOR"):
+for variable in ("MLFLOW_TRACKING_URI", "CI", "GITHUB_ACTIONS", "GITHUB_ACTOR"):
     os.environ.pop(variable, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -31,8 +31,9 @@ def reference():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("MASTOS_NO_SKIPS"):
-        report.outcome, report.longrepr = "failed", f"MASTOS_NO_SKIPS is set. {report.longrepr[-1]}"
+    allowed = os.environ.get("MASTOS_ALLOWED_SKIPS")
+    if report.skipped and allowed and allowed not in report.longrepr[-1]:
+        report.outcome, report.longrepr = "failed", f"This run allows no such skip. {report.longrepr[-1]}"
     return report
 
 

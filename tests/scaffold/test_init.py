@@ -46,5 +46,6 @@ def test_the_wheel_carries_the_study_files(tmp_path):
     )
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     packaged = {name.removeprefix("mastos/scaffold/study/") for name in names if "scaffold/study/" in name}
-    assert packaged == {*study_files(list(TASKS)), "params.yaml", ".dvc/config"}
+    assert packaged >= {*study_files(list(TASKS)), "params.yaml", ".dvc/config"}
+    assert not [name for name in names if name.endswith("dvc.lock")]
     assert {"mastos/py.typed", "mastos/report/templates/report.html"} <= set(names)

@@ -17,9 +17,9 @@ STAGES = TASKS["mammo_subtype"].stages
         ("registry/promotion.py", set()),
         ("validation/verdict.py", {"gate"}),
         ("report/templates/report.html", {"gate"}),
-        ("models/nested.py", {"train"}),
+        ("models/nested.py", {"train", "cross_site"}),
         ("tasks/splitting.py", {"split"}),
-        ("imaging/contour.py", {"features", "train", "predict"}),
+        ("imaging/contour.py", {"features", "train", "predict", "cross_site"}),
     ],
 )
 def test_a_code_change_reaches_just_the_stages_that_use_it(tmp_path, file, affected):

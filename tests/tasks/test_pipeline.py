@@ -125,3 +125,13 @@ def test_predict_on_files_with_a_mask_or_a_box(study, mastos, tmp_path):
     assert mastos(*command, "--mask", mask, "--mpp", 300).code == 0
     (row,) = pd.read_csv(tmp_path / "predictions.csv").itertuples()
     assert (row.case_id, row.status, row.synthetic) == (image.stem, "ok", True)
+
+
+def test_the_cross_site_study_is_a_target_of_its_own(study):
+    assert not (study.outputs / "cross_site").exists()
+    study.set({"cross_site.cohorts": {"coast": ["south", "west"]}})
+    assert study.repro("validation/dvc.yaml") == {"cross_site"}
+    result = study.json("cross_site/results.json")
+    assert result["patients"] == {"coast": 23, "east": 12, "north": 11, "all merged": 46}
+    assert "all merged" in result["matrix"]
+    assert "train on alone: east, north" in (study.outputs / "cross_site" / "report.html").read_text()

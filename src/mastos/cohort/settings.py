@@ -22,10 +22,16 @@ class SplitSettings(Settings):
     mix_label_rules: bool = False
 
 
+class CrossSiteSettings(Settings):
+    cohorts: dict[Name, tuple[Name, ...]] = {}  # noqa: RUF012 (pydantic copies it)
+    """Sites to treat as one cohort, under its name. Every other site is its own."""
+
+
 class CohortSettings(Settings):
     classes: tuple[Name, ...] = Field(default=SUBTYPES, min_length=2)
     external_sites: tuple[Name, ...] = ()
     split: SplitSettings = SplitSettings()
+    cross_site: CrossSiteSettings = CrossSiteSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

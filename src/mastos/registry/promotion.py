@@ -56,6 +56,7 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
     look = judged.look()
     notes = [*bar.notes, *history.notes_on(events, look)]
     notes += [f"Compared with the champion, version {_number(champion)}."] * bool(is_rival)
+    notes += ["The cross-site study has also read the held-out sites."] * run.output("cross_site").exists()
     run_id = history.begin(registry, run, action, look)
     history.log_evidence(registry, run_id, judged)
     judged.write(run.output("gate"), notes)
@@ -71,8 +72,16 @@ def gate(run: StudyTask, base: str | None = None) -> Decision:
     return Decision(trial.judged, trial.notes, passed)
 
 
+def _needs_a_server(run: StudyTask) -> bool:
+    """On GitHub Actions always. In any other CI, a synthetic model may still try the machinery out."""
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        return True
+    in_ci = os.environ.get("CI", "").lower() in ("true", "1")
+    return in_ci and not open_bundle(run.output("model")).card.provenance.synthetic
+
+
 def promote(run: StudyTask) -> Decision:
-    if os.environ.get("GITHUB_ACTIONS") == "true" and not is_shared():
+    if not is_shared() and _needs_a_server(run):
         remedy = "A champion stored on a runner is lost with it. Set MLFLOW_TRACKING_URI to the team's server."
         raise bad_input("an MLflow server for a promotion in CI", "the embedded registry", remedy)
     with connect(run.root) as registry:

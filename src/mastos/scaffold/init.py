@@ -26,6 +26,8 @@ def study_files(tasks: list[str]) -> list[str]:
     suites = sorted(path.name for path in (template() / "validation" / "expectations").glob("*.json"))
     return [
         "dvc.yaml",
+        "validation/dvc.yaml",
+        ".github/workflows/model-gate.yml",
         *(f"validation/expectations/{name}" for name in suites),
         *(name for task in tasks for name in (f"pipelines/{task}/dvc.yaml", f"validation/policies/{task}.yaml")),
     ]

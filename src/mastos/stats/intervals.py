@@ -76,6 +76,11 @@ class Jackknife:
             centre = scale.forward(value)
             return Estimate(self.value, float(scale.back(centre - reach)), float(scale.back(centre + reach)))
 
+    def p_value(self) -> float:
+        """Two-sided, against a true value of 0."""
+        variance, freedom = self.spread()
+        return float(2 * special.stdtr(freedom, -abs(self.value) / np.sqrt(variance))) if variance > 1e-24 else np.nan
+
     def error_bounds(self, least_step: float = 0) -> tuple[float, float]:
         """For a mean of errors, which are never negative and mostly small: Fay and Feuer's gamma interval.
 

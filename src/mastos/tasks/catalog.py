@@ -40,7 +40,9 @@ class Task:
 
     @property
     def stages(self) -> dict[str, str]:
-        return {stage: f"mastos.tasks.{self.name}.{stage}" for stage in self.own_stages} | {"gate": "mastos.tasks.gate"}
+        return {stage: f"mastos.tasks.{self.name}.{stage}" for stage in (*self.own_stages, "cross_site")} | {
+            "gate": "mastos.tasks.gate"
+        }
 
     def module(self, name: str) -> Any:
         return importlib.import_module(f"mastos.tasks.{self.name}.{name}")

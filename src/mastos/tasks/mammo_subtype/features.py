@@ -24,5 +24,5 @@ def run(study_task: StudyTask, cohort: str) -> None:
     store_measured(study_task, cohort, recipe, measured)
 
     print(f"{cohort}: {len(rows)} rows, {measured.attrs.get('new', 0)} measured now, {len(failed)} failed")
-    for reason in failed["reason"].head(10):
-        print(f"  {reason}")
+    if len(failed):
+        print(f"The reasons are in {study_task.output('features', f'{cohort}.csv')}")
