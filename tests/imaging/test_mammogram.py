@@ -52,7 +52,7 @@ def test_itk_formats_flat_or_one_voxel_thick(tmp_path, suffix):
         read_mammogram(save_itk(tmp_path / f"d.{suffix}", STORED, (1, 1)))
 
 
-@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEG2000Lossless])
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEG2000Lossless, uid.JPEGLSLossless])
 def test_compressed_dicom(tmp_path, syntax):
     dataset = dicom(STORED)
     dataset.compress(syntax)

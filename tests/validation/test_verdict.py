@@ -138,8 +138,10 @@ def test_only_external_rows_can_pass(harness):
 
 def test_the_threshold_is_fixed_on_the_internal_rows(harness):
     internal, external = classifier(300).assign(cohort="internal"), classifier(300, site="B").assign(cohort="external")
-    false, true, thresholds = roc_curve(internal["label"], internal["p_malignant"], pos_label="malignant")
-    called = external["p_malignant"] >= thresholds[(true - false).argmax()]
+    false, true, thresholds = roc_curve(
+        internal["label"], internal["p_malignant"], pos_label="malignant", drop_intermediate=False
+    )
+    called = external["p_malignant"] >= thresholds[(true - false).argmax() :][:2].mean()
     checks = [{"check": name, "class": "malignant", "at_least": 0.6} for name in ("sensitivity", "specificity")]
     verdict, positive = harness.judge([internal, external], *checks), external["label"] == "malignant"
     assert find(verdict, "sensitivity").estimate == pytest.approx(recall_score(positive, called))

@@ -5,13 +5,22 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.pixels.processing import apply_modality_lut, apply_voi, apply_windowing
-from pydicom.uid import ImplicitVRLittleEndian
 
+from mastos.imaging import dicom_jpeg
 from mastos.imaging.raster import Raster, Spacing, check_extent
 from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input
+
+# Named, so that the pixels do not depend on what else happens to be installed.
+_PLUGINS = {
+    uid.RLELossless: "pydicom",
+    uid.JPEGBaseline8Bit: "pillow",
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    **dict.fromkeys(dicom_jpeg.DECODER_DEPENDENCIES, dicom_jpeg.PLUGIN),
+}
 
 
 def _open(path: Path) -> Dataset:
@@ -20,7 +29,8 @@ def _open(path: Path) -> Dataset:
     if "PixelData" not in dataset:
         raise bad_input("a DICOM image", "a file with no pixel data", "Export or copy it again.", path)
     if "TransferSyntaxUID" not in dataset.file_meta:
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    dataset.pixel_array_options(decoding_plugin=_PLUGINS.get(dataset.file_meta.TransferSyntaxUID, ""))
     return dataset
 
 

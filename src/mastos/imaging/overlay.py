@@ -22,6 +22,8 @@ def draw_overlay(patch: Patch) -> Image.Image:
 
     image = Image.fromarray(picture)
     pen, top = ImageDraw.Draw(image), size[1] - 12
-    pen.rectangle((8, top, 8 + _BAR_MM / patch.pixel_mm * zoom, top + 4), fill="white", outline="black")
-    pen.text((8, top - 16), f"{_BAR_MM} mm", fill="white", font_size=12, stroke_width=1, stroke_fill="black")
+    end = 8 + _BAR_MM / patch.pixel_mm * zoom
+    pen.rectangle((0, top - 24, max(end, 64) + 8, size[1]), fill="black")
+    pen.rectangle((8, top, end, top + 4), fill="white")
+    pen.text((8, top - 22), f"{_BAR_MM} mm", fill="white", font_size=18)
     return image

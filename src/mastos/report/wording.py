@@ -66,8 +66,14 @@ def reason(result: Result) -> str:
         said = f"{subject}: {number(result.estimate, result.check)}"
         said += f" (95% interval {spanned}), and the whole interval must be" if spanned else ", and must be"
         said += f" {bar(result)}."
-    more = f"About {result.more_patients:,} more patients would likely settle it." if result.more_patients else ""
-    return " ".join(filter(None, [said, result.note, more]))
+    return " ".join(filter(None, [said, result.note, more_patients(result)]))
+
+
+def more_patients(result: Result) -> str:
+    if not result.more_patients:
+        return ""
+    rough = round(result.more_patients, 2 - len(str(result.more_patients)))
+    return f"About {rough:,} more patient{'s' * (rough > 1)} would likely settle it."
 
 
 def reasons(verdict: Verdict) -> list[str]:

@@ -17,13 +17,14 @@ PACKAGE = Path(__file__).parents[1]
 # The libraries whose version can change a stage's result, by the name that they are imported under.
 _LIBRARIES = {
     "great_expectations": ["great-expectations"],
+    "imagecodecs": ["imagecodecs"],
     "imblearn": ["imbalanced-learn"],
     "matplotlib": ["matplotlib"],
     "monai": ["monai", "torch"],
     "numpy": ["numpy"],
     "pandas": ["pandas"],
     "PIL": ["pillow"],
-    "pydicom": ["pydicom", "pylibjpeg-openjpeg", "pylibjpeg-rle", "python-gdcm"],
+    "pydicom": ["pydicom", "pylibjpeg-openjpeg"],
     "radiomics": ["pyradiomics-bhklab"],
     "scipy": ["scipy"],
     "SimpleITK": ["simpleitk"],

@@ -76,21 +76,23 @@ def _threshold(question: Question, index: int) -> float | None:
     if question.check.threshold is not None or positive.all() or not positive.any():
         return question.check.threshold
     thresholds, false, true = roc_curve(positive, question.internal.predicted[:, index])
-    return float(thresholds[(true - false).argmax()])
+    best = (true - false).argmax()
+    # Halfway to the next lower score, so that two classes get one and the same cut.
+    return float(thresholds[best : best + 2].mean())
 
 
 def _rate(question: Question) -> list[Measure]:
     rows, name, measures = question.rows, question.check.check, []
     for index in _classes(question):
         side = rows.truth[:, index] == (name == "sensitivity")
+        count = len(np.unique(rows.patient[side]))
         estimate, note = Estimate(), "No threshold: give `threshold`, or internal rows to fix it on."
         if (threshold := _threshold(question, index)) is not None:
             right = (rows.predicted[:, index] >= threshold) == rows.truth[:, index]
             estimate, note = (
                 proportion(right[side], rows.patient[side]),
-                f"At a threshold of {threshold:.3g}.",
+                f"Of {count} patients, at a threshold of {threshold:.3g}.",
             )
-        count = len(np.unique(rows.patient[side]))
         measures.append(Measure(name.capitalize(), estimate, rows.patients, rows.names[index], count, note=note))
     return measures
 
