@@ -50,7 +50,7 @@ def test_another_cut_is_another_rule(label):
     ("expected", "cells"),
     [
         (True, ["Positive", "POS", "+ve", "80 %", ">1%", "≥1%", "1-10%", "3+", "positive (90%)", "90% pos", "1,5%"]),
-        (False, ["Negative", "−", "0", "0%", "< 1 %", "0.5%", "neg (<1%)"]),
+        (False, ["Negative", "neg.", "−", "0", "0%", "< 1 %", "0.5%", "neg (<1%)"]),
         (None, ["", "[Not Evaluated]", "<5%", "150%", "negative (80%)", "Indeterminate"]),
     ],
 )

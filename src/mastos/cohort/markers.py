@@ -1,6 +1,7 @@
 """ER, PR, HER2 and Ki-67 results, read as laboratories write them."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 POSITIVE_PERCENT = 1.0
@@ -14,7 +15,7 @@ _ABSENT = re.compile(
     r"|na|n/a|nan|nd|null|none|unknown|pending|not (?:done|performed|available|evaluated|tested|applicable)"
 )
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
-_SIGNS = str.maketrans({"−": "-", "–": "-", "—": "-", "＋": "+", "％": "%", "≤": "<=", "≥": ">="})  # noqa: RUF001
+_SIGNS = str.maketrans({"−": "-", "–": "-", "—": "-", "≤": "<=", "≥": ">="})
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Span:
 
 
 def tidy(cell: str) -> str:
-    text = re.sub(r"(?<=\d),(?=\d)", ".", " ".join(cell.translate(_SIGNS).casefold().split()))
+    plain = unicodedata.normalize("NFKC", cell).translate(_SIGNS).casefold().rstrip(". ")
+    text = re.sub(r"(?<=\d),(?=\d)", ".", " ".join(plain.split()))
     return text[1:-1] if re.fullmatch(r"\[[^][]*\]|\([^()]*\)", text) else text
 
 
