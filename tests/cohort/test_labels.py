@@ -75,6 +75,7 @@ def test_her2_as_labs_write_it(expected, cells):
     [
         (["pos,pos,neg,,0.1", "pos,pos,neg,,0.35"], "fractions"),
         (["0.9,pos,neg,,20", "0,neg,neg,,20"], "fractions"),
+        (["0.9,pos,neg,,20", "<1%,neg,neg,,20"], "fractions"),
         (["pos,pos,1,,20", "pos,pos,0,,20"], "scores or no and yes"),
         (["8,pos,neg,,20", "2,neg,neg,,20"], "Allred"),
     ],
@@ -98,3 +99,18 @@ def test_tcga_receptors_give_the_counts_of_a_plain_filter(reference, tmp_path, m
     triple = (table["er"] == "Negative") & (table["pr"] == "Negative") & (settled == "Negative")
     assert triple.sum() > 100
     assert ((pd.read_csv(tmp_path / "out.csv")["subtype"] == "tnbc") == triple).all()
+
+
+def test_a_dash_among_spelt_out_negatives_is_not_done(label):
+    assert label(["-,-,-,,", "negative,negative,negative,,"])["subtype"].tolist() == ["", "tnbc"]
+    assert label(["-,-,-,,", "+,negative,negative,,"])["subtype"].tolist() == ["tnbc", "luminal_b"]
+
+
+def test_headers_as_labs_write_them_and_sites_that_share_ids(tmp_path, mastos):
+    rows = ["Patient ID,Site,ER,PR,HER2,FISH,Ki-67 (%)", "1,A,0,0,1+,amplified,40", "1,B,90,80,0,,5"]
+    (tmp_path / "in.csv").write_text("\n".join(rows))
+    assert mastos("labels", tmp_path / "in.csv", "--rule", "st-gallen", "--out", tmp_path / "out.csv").code == 0
+    assert pd.read_csv(tmp_path / "out.csv")[["site", "subtype"]].to_numpy().tolist() == [
+        ["A", "her2_enriched"],
+        ["B", "luminal_a"],
+    ]

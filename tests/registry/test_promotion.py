@@ -41,6 +41,7 @@ def test_promote_repeat_and_roll_back(study, mastos):
         "rollback: rolled back, version 1",
     ]
     assert "The external cohort changed" in history
+    assert "version 2, which was rolled back" in mastos("gate").out
     assert not [
         path for path in (study.root / ".mlflow").rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()
     ]
@@ -103,12 +104,13 @@ def upgrade_a_library(study):
         (drop_a_case, "the manifest that the split stage wrote"),
         (swap_the_model, "a model of today's development cohort"),
         (lambda study: study.set({"model.trees": 77}), "a model of today's development cohort and parameters"),
+        (lambda study: study.set({"external_sites": ["C"]}), "manifests of today's tables and split"),
         (upgrade_a_library, "a change in scikit-learn"),
     ],
 )
 def test_edits_are_caught_even_when_dvc_has_blessed_them(study, mastos, edit, message):
     edit(study)
-    study.run("dvc", "commit", "--force", "--quiet")
+    study.run("dvc", "commit", "--force", f"pipelines/{TASK}/dvc.yaml")
     done = mastos("promote", TASK)
     assert (done.code, champion(study)) == (2, 1)
     assert message in done.err

@@ -63,7 +63,10 @@ def test_bias_and_limits_follow_bland_and_altman():
     assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(differences, 0).confidence_interval(), abs=0.03)
     lower, upper = limits_of_agreement(differences, patient)
     assert [lower.value, upper.value] == pytest.approx(differences.mean() + 1.96 * spread * np.array([-1, 1]))
-    assert (upper.high - upper.low) / 2 == pytest.approx(1.96 * spread * np.sqrt(3 / 300), rel=0.3)
+    # The outer end also allows for a long tail.
+    textbook = 1.96 * spread * np.sqrt(3 / 300)
+    assert upper.value - upper.low == pytest.approx(textbook, rel=0.2)
+    assert textbook < upper.high - upper.value < 2 * textbook
 
 
 @given(st.integers(0, 30), st.integers(1, 4))

@@ -15,8 +15,8 @@ STAGES = TASKS["mammo_subtype"].stages
     [
         ("cli/main.py", set()),
         ("registry/promotion.py", set()),
-        ("validation/verdict.py", {"gate"}),
-        ("report/templates/report.html", {"gate"}),
+        ("validation/verdict.py", {"gate", "cross_site"}),
+        ("report/templates/report.html", {"gate", "cross_site"}),
         ("models/nested.py", {"train", "cross_site"}),
         ("tasks/splitting.py", {"split"}),
         ("imaging/contour.py", {"features", "train", "predict", "cross_site"}),

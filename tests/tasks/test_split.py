@@ -160,3 +160,33 @@ def test_a_feature_table_gives_features_but_never_the_label(study, split):
     errors = split().err
     assert "a row in features.csv" in errors
     assert "column scanner: expected numbers" in errors
+
+
+def test_columns_that_would_give_the_label_away_are_no_features(study, split):
+    study.set(TABLE_STUDY)
+    write_feature_cohort(study.data, {"A": 20, "C": 10})
+    features = pd.read_csv(study.data / "features.csv")
+    features.assign(**{"Unnamed: 0": range(30), "HER2 status": [0, 1] * 15}).to_csv(study.data / "features.csv")
+    assert len(split().development.filter(like="feature:").columns) == 5
+    features.assign(number=np.arange(30) * 3, outcome=[2, 5] * 15).to_csv(study.data / "features.csv")
+    errors = split().err
+    assert "column number: expected a feature, found a row number" in errors
+    assert "column outcome: expected a feature, found the label" in errors
+
+
+def test_labels_never_cross_between_sites_that_share_ids(study, cases, split):
+    study.set({"split.patient_ids_per_site": True})
+    cases["patient_id"] = [str(index % 12) for index in range(36)]
+    labels = cases[["patient_id", "site"]].assign(subtype=["benign"] * 12 + ["malignant"] * 24)
+    labels[:12].drop(columns="site").to_csv(study.data / "labels.csv", index=False)
+    assert "a column `site`" in split(cases.drop(columns="label")).err
+    labels.to_csv(study.data / "labels.csv", index=False)
+    assert split().development.groupby("site")["label"].agg(set).tolist() == [{"benign"}, {"malignant"}]
+
+
+def test_check_finds_a_policy_that_does_not_fit_the_cases(study, cases, mastos):
+    cases.assign(scanner=["Hologic"] * 35 + ["HOLOGIC"]).to_csv(study.data / "cases.csv", index=False)
+    assert mastos("check").code == 0
+    checks = ["check: icc", "check: auroc, class: tnbc", "check: auroc, by: scaner", "check: auroc, by: scanner"]
+    study.policy.write_text("checks:\n" + "".join(f"  - {{{check}, at_least: 0.7}}\n" for check in checks))
+    assert "4 problems" in mastos("check").err

@@ -102,4 +102,4 @@ def test_one_pushes_and_another_pulls_gates_promotes_and_serves(s3, mlflow_serve
         ) as reply:
             served = pd.DataFrame(json.load(reply)["predictions"])
     assert served["p_malignant"].tolist() == pytest.approx(judged["p_malignant"].tolist())
-    assert set(served["synthetic"]) == {"true"}
+    assert (set(served["synthetic"]), set(served["model_evidence"])) == ({"true"}, {"external"})

@@ -186,3 +186,11 @@ def test_the_htt_readers_table_with_most_ratings_missing(evaluate, reference):
     assert done.checks["bias"]["estimate"] == pytest.approx(difference)
     readers = done.verdict["reported"]["cautions"][0]
     assert 0.3 < readers["low"] < readers["estimate"] < readers["high"] < 0.95
+
+
+def test_leakage_does_not_pass_where_it_could_not_be_seen(evaluate):
+    table = classifier(200).assign(patient_id=[f"{number:04}" for number in range(200)])
+    stripped = evaluate(table, AUROC, training=pd.DataFrame({"patient_id": range(200)}))
+    assert (stripped.code, "leading zeros" in stripped.out) == (1, True)
+    misplaced = evaluate(table, AUROC, training=pd.DataFrame({"patient_id": ["x"], "file": ["elsewhere.dcm"]}))
+    assert (misplaced.checks["leakage"]["status"], "not there" in misplaced.out) == ("not_checked", True)

@@ -203,3 +203,16 @@ def test_feature_shift_finds_the_planted_site_and_feature():
     shifts = {shift["site"]: shift for shift in feature_shift(features, site, site != "held")}
     assert (shifts["held"]["most_shifted"][0], shifts["held"]["share_over_half"]) == ("b", pytest.approx(1 / 3))
     assert shifts["A"]["share_over_half"] == 0
+
+
+def test_a_large_site_without_ratings_is_not_excused(harness):
+    verdict = harness.judge([scorer(130), scorer(200, site="B").assign(reader_a="", reader_b="")], ICC)
+    assert (verdict.verdict, find(verdict, "min_patients").estimate) == ("insufficient", 130)
+    assert find(verdict, "rated_patients", "B").more_patients == 30
+
+
+def test_honest_ties_merge_no_patients(harness):
+    table = classifier(300, 0.9995).round(4)
+    assert find(harness.judge(table, AUROC), "auroc").patients == 300
+    table = classifier(200).round(2)
+    assert find(harness.judge([table, table.assign(case_id=table["case_id"] + "-MLO")], AUROC), "auroc").patients == 200

@@ -27,13 +27,15 @@ def check(task: AnyTask = None) -> None:
     """Check a study's parameters, policies and case tables."""
     from mastos.report.text import terminal_table
     from mastos.runtime.errors import InputError, Problem, raise_all
+    from mastos.tasks.policy_fit import policy_problems
     from mastos.tasks.study import open_study
     from mastos.validation.policy import read_policy
 
     problems: list[Problem] = []
     for run in open_study().select(task):
+        policy = None
         try:
-            read_policy(run.policy)
+            policy = read_policy(run.policy)
         except InputError as error:
             problems += error.problems
         try:
@@ -41,6 +43,7 @@ def check(task: AnyTask = None) -> None:
         except InputError as error:
             problems += error.problems
             continue
+        problems += policy_problems(run, policy, checked) if policy else []
         print(f"{run.task.name}: the cases are in order. Excluded rows: {len(checked.cases.excluded)}.")
         print(terminal_table(("site", "cohort", "patients", *run.params.classes), checked.by_site(run.params.classes)))
         if not checked.external.any():

@@ -53,18 +53,19 @@ def set_aside(table: Table) -> Cases:
 
 def _join_labels(table: Table, labels: Table) -> Table:
     """Take labels from the output of `mastos labels`. A patient whom the rule left unsettled is excluded."""
-    patients = labels.frame["patient_id"]
-    raise_all(
-        labels.problems(patients[patients.duplicated(keep=False)], "patient_id", "one row a patient", "Keep one.")
-    )
-    own = table.frame["patient_id"]
+    by = [column for column in ("site", "patient_id") if column in labels.frame]
+    own, patients = (frame[by].agg("\n".join, axis=1) for frame in (table.frame, labels.frame))
+    repeated = labels.frame["patient_id"][patients.duplicated(keep=False)]
+    raise_all(labels.problems(repeated, "patient_id", "one row a patient", "Keep one."))
+    if (table.frame["site"].groupby(own).nunique() > 1).any():
+        remedy = "Give `mastos labels` a table with a `site` column or, if it is one patient, correct the site."
+        raise bad_input("a column `site`, as sites share a patient_id", "none", remedy, labels.path)
 
     def looked_up(column: str) -> pd.Series:
         return own.map(labels.text(column).set_axis(patients)).fillna("").astype(str)
 
-    unsettled = (
-        own.isin(patients) & (looked_up("subtype") == "") & table.text("exclude_reason").str.casefold().isin(_NO)
-    )
+    included = table.text("exclude_reason").str.casefold().isin(_NO)
+    unsettled = own.isin(patients) & (looked_up("subtype") == "") & included
     frame = table.frame.assign(
         label=looked_up("subtype"),
         label_rule=looked_up("label_rule"),

@@ -1,19 +1,23 @@
 """A ready table of features, which stands in for images."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mastos.cohort.tables import ID_COLUMNS, Table, read_table
+from mastos.cohort.tables import Table, read_table
 from mastos.runtime.errors import Problem, bad_input
 
 PREFIX = "feature:"
 # Never features: they are the answer, give it away, or describe the row and not the lesion.
-_NOT_FEATURES = {*ID_COLUMNS, "label", "label_rule", "subtype", "classification", "abnormality", "target"}
-_NOT_FEATURES |= {"exclude_reason", "synthetic", "fold", "file", "mask", "id"}
+_NOT_FEATURES = re.compile(
+    r"case_id|patient_id|site|id|index|unnamed.*|diagnostics_.*|exclude_reason|synthetic|fold|file|mask|label_rule"
+    r"|label|subtype|target|classification|abnormality|pam50|(er|pr|her_?2|ki_?67)(_status.*|_f?ish)?"
+)
+_FEWEST_TO_SUSPECT = 20
 
 
 def feature_columns(rows: pd.DataFrame) -> list[str]:
@@ -23,7 +27,7 @@ def feature_columns(rows: pd.DataFrame) -> list[str]:
 def parse_features(table: Table, problems: list[Problem], columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Prefixed numeric columns, and in `file_sha256` a hash of each row, which reveals copies as for images."""
     if columns is None:
-        columns = [c for c in table.frame if c not in _NOT_FEATURES and not c.startswith("diagnostics_")]
+        columns = [c for c in table.frame if not _NOT_FEATURES.fullmatch(c)]
     if not columns:
         raise bad_input("columns of features", "only IDs and labels", "Add them.", table.path)
     values = {}
@@ -68,4 +72,21 @@ def features_for(
     features = parse_features(table, problems, columns)
     groups = features.groupby(theirs)
     merged = pd.concat([groups[feature_columns(features)].mean(), groups["file_sha256"].min()], axis=1)
-    return merged.reindex(own).set_axis(own.index).fillna({"file_sha256": ""})
+    rows = merged.reindex(own).set_axis(own.index).fillna({"file_sha256": ""})
+    if columns is None:
+        problems += _giveaways(path, features, rows, cases.text("label"))
+    return rows
+
+
+def _giveaways(path: Path, in_file_order: pd.DataFrame, rows: pd.DataFrame, labels: pd.Series) -> Iterator[Problem]:
+    """Columns that carry the label in any cohort, so that no external site would show them up."""
+    for column in feature_columns(rows) if len(rows) >= _FEWEST_TO_SUSPECT else []:
+        values = in_file_order[column]
+        counts = values.is_unique and (values % 1 == 0).all()
+        if counts and (values.is_monotonic_increasing or np.ptp(values) < len(values)):
+            found = "a row number or an ID"
+        elif 1 < rows[column].nunique() <= labels.nunique() and (rows[column].groupby(labels).nunique() <= 1).all():
+            found = "the label under another name"
+        else:
+            continue
+        yield Problem("a feature", found, "Remove the column.", path, column=column.removeprefix(PREFIX))

@@ -38,3 +38,13 @@ def with_hashes(rows: pd.DataFrame, columns: Sequence[str], memo: Path | None = 
     present = [path for column in columns for path in rows[column].unique() if path and Path(path).is_file()]
     known = dict(zip(present, hash_files([Path(path) for path in present], memo), strict=True))
     return rows.assign(**{f"{c}_sha256": rows[c].map(lambda path: known.get(path, "")).astype(str) for c in columns})
+
+
+def names_of(files: pd.Series) -> pd.Series:
+    """A name for each file: its stem, or as much of its path as tells it from the others."""
+    paths = {file: Path(file.replace("\\", "/")) for file in files}
+    names = {file: Path(path.name.removesuffix(".gz")).stem for file, path in paths.items()}
+    for depth in range(1, max((len(path.parts) for path in paths.values()), default=0) + 1):
+        if len(set(names.values())) < len(names):
+            names = {file: "/".join(path.parts[-depth:]) for file, path in paths.items()}
+    return files.map(names).astype(str)

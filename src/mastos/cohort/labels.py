@@ -8,10 +8,11 @@ import pandas as pd
 
 from mastos.cohort.markers import Status, her2, hormone_receptor, ki67_high, tidy
 from mastos.cohort.tables import Table, read_table
-from mastos.runtime.errors import Problem, raise_all
+from mastos.runtime.errors import Problem, bad_input, raise_all
 
 ST_GALLEN, RECEPTORS_ONLY = "st-gallen", "receptors-only"
 KI67_CUT = 14.0
+_OPTIONAL = {"her2_ish": r"(?<![a-z])[fscd]?ish(?![a-z])", "ki67": r"ki.?67"}
 
 
 def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[str, str]:
@@ -34,47 +35,62 @@ def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[
 
 
 def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT) -> pd.DataFrame:
-    """One row a patient: `patient_id, subtype, reason, label_rule`."""
+    """One row a patient: `patient_id, subtype, reason, label_rule`, and `site` if the table has it."""
     table = read_table(path, ("patient_id", "er", "pr", "her2"))
-    frame = table.frame.rename(columns={"ki_67": "ki67", "her2_fish": "her2_ish"})
-    frame = frame.loc[:, ~frame.columns.duplicated()].reindex(
-        columns=["patient_id", "er", "pr", "her2", "her2_ish", "ki67"], fill_value=""
-    )
-    ids = frame["patient_id"]
-    uses_ki67 = rule == ST_GALLEN
+    ids, uses_ki67 = table.frame["patient_id"], rule == ST_GALLEN
+    results = table.frame[["er", "pr", "her2"]].assign(**{name: _optional(table, name) for name in _OPTIONAL}).map(tidy)
     raise_all(
-        [
-            *table.problems(ids[ids == ""], "patient_id", "an ID", "Fill it in."),
-            *_ambiguous(table, frame, uses_ki67),
-        ]
+        [*table.problems(ids[ids == ""], "patient_id", "an ID", "Fill it in."), *_ambiguous(table, results, uses_ki67)]
     )
+    results = _without_idle_dashes(results)
 
-    scores_in_plusses = bool(frame["her2"].map(tidy).isin(["++", "+++"]).any())
-    # Where negatives are spelt out, a dash in the ISH column means that the test was not done.
-    ish = frame["her2_ish"].map(tidy)
-    if ish.str.contains("neg|(?:not |non.?|un)amp").any():
-        frame["her2_ish"] = ish.replace("-", "")
-    answers: dict[str, set[tuple[str, str]]] = {}
-    for row in frame.itertuples():
+    scores_in_plusses = bool(results["her2"].isin(["++", "+++"]).any())
+    answers: dict[tuple[str, str], set[tuple[str, str]]] = {}
+    for row, who in zip(
+        results.itertuples(), zip(ids, table.frame.get("site", [""] * len(ids)), strict=True), strict=True
+    ):
         answer = subtype(
             hormone_receptor(row.er),
             hormone_receptor(row.pr),
             her2(row.her2, row.her2_ish, scores_in_plusses),
             ki67_high(row.ki67, ki67_cut) if uses_ki67 else None,
         )
-        answers.setdefault(row.patient_id, set()).add(answer)
-    disagree = ("", "the patient's rows disagree; label each tumour under its own ID")
-    rows = [(patient, *(found.pop() if len(found) == 1 else disagree)) for patient, found in answers.items()]
+        answers.setdefault(who, set()).add(answer)
+    disagree = ("", "the patient's rows disagree; label each tumour in the case table")
     name = f"{rule}-ki67-{ki67_cut:g}" if uses_ki67 and ki67_cut != KI67_CUT else rule
-    return pd.DataFrame(rows, columns=["patient_id", "subtype", "reason"]).assign(label_rule=name)
+    labelled = pd.DataFrame(
+        [
+            (patient, *(found.pop() if len(found) == 1 else disagree), name, site)
+            for (patient, site), found in answers.items()
+        ],
+        columns=["patient_id", "subtype", "reason", "label_rule", "site"],
+    )
+    return labelled if "site" in table.frame else labelled.drop(columns="site")
+
+
+def _optional(table: Table, name: str) -> pd.Series:
+    """Overlooking a column called FISH would turn amplified tumours triple-negative."""
+    found = [name] if name in table.frame else [column for column in table.frame if re.search(_OPTIONAL[name], column)]
+    if len(found) > 1:
+        raise bad_input(f"one column for `{name}`", " and ".join(found), f"Name the right one `{name}`.", table.path)
+    return table.frame[found[0]] if found else table.text(name)
+
+
+def _without_idle_dashes(results: pd.DataFrame) -> pd.DataFrame:
+    """Where negatives are spelt out and no result is a bare plus, a dash means that the test was not done."""
+    for columns in (["er", "pr", "her2"], ["her2_ish"]):
+        cells = results[columns].stack()
+        if cells.str.contains("neg|(?:not |non.?|un)amp").any() and not (cells == "+").any():
+            results = results.assign(**{column: results[column].replace("-", "") for column in columns})
+    return results
 
 
 def _ambiguous(table: Table, frame: pd.DataFrame, uses_ki67: bool) -> Iterator[Problem]:
     """Columns of bare numbers that two conventions would read differently."""
     for column in ("er", "pr", "her2", *(["ki67"] if uses_ki67 else [])):
-        cells = frame[column].map(tidy)
+        cells = frame[column]
         bare = cells[cells.map(lambda cell: bool(re.fullmatch(r"\d*\.?\d+", cell)))].astype(float)
-        if not bare.any() or cells.str.contains("%").any():
+        if not bare.any():
             continue
         if column == "her2":
             if bare.max() > 1 or cells.str.contains(r"\d ?\+").any():

@@ -63,9 +63,10 @@ def _cut(path: Path, text: str, delimiter: str, strict: bool) -> list[Row]:
 def _workbook(path: Path) -> list[Sheet]:
     import openpyxl
 
+    content = io.BytesIO(path.read_bytes())
     try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
-    except (zipfile.BadZipFile, KeyError, SyntaxError):
+        book = openpyxl.load_workbook(content, data_only=True)
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
         raise bad_input("an .xlsx workbook", "another format", "Save it as .xlsx or CSV UTF-8.", path) from None
     sheets = []
     for sheet in book.worksheets:

@@ -136,6 +136,8 @@ def _guard(cell: Any) -> Any:
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write CSV, with numbers at full precision and undefined values empty."""
+    if path.suffix.lower() in (".xlsx", ".xls"):
+        raise bad_input("a name for a CSV file", path.suffix, "End it in .csv.", path)
     text = frame.select_dtypes(exclude=["number", "bool"])
     guarded = pd.concat([frame.drop(columns=text.columns), text.map(_guard)], axis=1)[frame.columns]
     with atomic(path) as temporary:

@@ -59,6 +59,8 @@ def read_mask(path: Path, image: Mammogram, segment: int | None = None) -> Bools
     with decoding(path):
         if is_dicom(path):
             raster = read_dicom_mask(path, image.source.instance_uid, segment)
+        elif segment is not None:
+            raise bad_input("a DICOM SEG, as a segment is named", "another format", "Leave the segment out.", path)
         else:
             raster = read_itk(path) if is_itk(path) else read_picture(path)
     values = raster.pixels.max(axis=2) if raster.pixels.ndim == 3 else raster.pixels

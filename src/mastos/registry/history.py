@@ -144,15 +144,25 @@ def catch_up(registry: Registry, run: StudyTask) -> list[Event]:
     return events
 
 
+def succession(events: list[Event]) -> list[str]:
+    """The champions that led to the present one, which is last. A rollback takes one off the end."""
+    line: list[str] = []
+    for event in events:
+        if event.outcome == DONE["promote"]:
+            line.append(event.version)
+        while event.outcome == DONE["rollback"] and line and line[-1] != event.version:
+            line.pop()
+    return line
+
+
 def notes_on(events: list[Event], look: Look) -> list[str]:
     """The cohort's wear, and what changed since the last `gate` or `promote`."""
     earlier = [event for event in events if event.look]
     since = max((index for index, event in enumerate(earlier) if event.action != "repro"), default=0)
     looks = [*(event.look for event in earlier if event.look), look]
-    return [
-        wear(looks),
-        *(change for before, after in pairwise(looks[since:]) for change in changes(before, after)),
-    ]
+    notes = [wear(looks), *(change for before, after in pairwise(looks[since:]) for change in changes(before, after))]
+    own = {e.version for e in earlier if e.outcome == DONE["promote"] and e.look and e.look.bundle == look.bundle}
+    return notes + [f"This model was version {v}, which was rolled back." for v in own - set(succession(events))]
 
 
 def history_lines(events: list[Event]) -> list[str]:

@@ -38,12 +38,12 @@ def versions(registry: Registry, name: str, tags: str = "") -> list[Any]:
     return list(registry.client.search_model_versions(f"name = '{name}'{tags}"))
 
 
-def register(registry: Registry, name: str, bundle: Bundle, run_id: str) -> str:
+def register(registry: Registry, name: str, bundle: Bundle, run_id: str, evidence: str) -> str:
     """The version that holds this bundle, made if there is none."""
     if existing := versions(registry, name, f" AND tags.`{BUNDLE_TAG}` = '{bundle.id}'"):
         return str(existing[0].version)
     with tempfile.TemporaryDirectory() as scratch:
-        _save_pyfunc(bundle, Path(scratch) / "model")
+        _save_pyfunc(bundle, evidence, Path(scratch) / "model")
         registry.client.log_artifacts(run_id, str(Path(scratch) / "model"), "model")
     if _registered(registry, name) is None:
         registry.client.create_registered_model(name, description="Promoted by Mastos. For research use only.")
@@ -58,14 +58,14 @@ def register(registry: Registry, name: str, bundle: Bundle, run_id: str) -> str:
     return str(registry.client.create_model_version(name, source, run_id, tags, description=description).version)
 
 
-def _save_pyfunc(bundle: Bundle, folder: Path) -> None:
+def _save_pyfunc(bundle: Bundle, evidence: str, folder: Path) -> None:
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
 
     from mastos.registry.serving import Served
 
-    served = Served(bundle.folder)
+    served = Served(bundle.folder, evidence)
     example = served.predictor.input_example()
     given = example.dropna(axis=1)
 
@@ -81,6 +81,7 @@ def _save_pyfunc(bundle: Bundle, folder: Path) -> None:
         str(folder),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),
         artifacts={"bundle": str(bundle.folder)},
+        model_config={"evidence": evidence},
         signature=ModelSignature(Schema(inputs), Schema(outputs)),
         input_example=given,
         pip_requirements=[f"mastos=={metadata.version('mastos')}"],

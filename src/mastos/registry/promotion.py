@@ -16,8 +16,6 @@ from mastos.tasks.currency import require_current
 from mastos.tasks.gate import Judged, judge
 from mastos.tasks.study import StudyTask
 
-_PREVIOUS_TAG = "mastos.previous_champion"
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -95,9 +93,8 @@ def _crown(registry: Registry, run: StudyTask, trial: _Trial) -> tuple[bool, str
     if verdict.verdict != "pass":
         history.finish(registry, trial.run_id, "refused")
         return False, f"Not promoted: the verdict is {verdict.verdict}."
-    version = register(registry, name, trial.judged.bundle, trial.run_id)
+    version = register(registry, name, trial.judged.bundle, trial.run_id, verdict.evidence)
     tags = {"evidence": verdict.evidence, "mastos.evidence_run": trial.run_id}
-    tags |= {} if version == trial.champion else {_PREVIOUS_TAG: trial.champion or ""}
     if version == trial.champion == _number(aliased(registry, name)):
         _tag(registry, name, version, tags)
         history.finish(registry, trial.run_id, "already champion", version=version)
@@ -131,9 +128,9 @@ def _move(registry: Registry, name: str, run_id: str, expected: str | None, vers
 def rollback(run: StudyTask) -> str:
     name = run.model_name
     with connect(run.root) as registry:
-        history.catch_up(registry, run)
+        line = history.succession(history.catch_up(registry, run))
         champion = aliased(registry, name)
-        previous = champion.tags.get(_PREVIOUS_TAG) if champion else None
+        previous = next((version for version in reversed(line) if version != _number(champion)), None)
         if not previous:
             found = f"none before version {champion.version}" if champion else "no champion at all"
             raise bad_input(f"an earlier champion of {name}", found, "Nothing was changed.")

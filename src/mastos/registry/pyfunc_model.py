@@ -10,13 +10,13 @@ from mastos.registry.serving import Served
 
 
 class MastosModel(PythonModel):  # type: ignore[misc]
-    # The signature is the schema. Without this, MLflow warns about missing type hints at every load.
+    # MLflow would read type hints on `predict` as a schema, or warn of their absence. The signature is the schema.
     _skip_type_hint_validation = True
 
     def load_context(self, context: Any) -> None:
-        self.served = Served(Path(context.artifacts["bundle"]))
+        self.served = Served(Path(context.artifacts["bundle"]), context.model_config["evidence"])
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
         return self.served.predict(model_input)
 
 

@@ -12,7 +12,8 @@ from mastos.tasks.user_cases import predict_table, table_from_request
 
 
 class Served:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, evidence: str) -> None:
+        self.evidence = evidence
         self.bundle = open_bundle(folder)
         self.predictor = load_predictor(self.bundle)
 
@@ -23,5 +24,6 @@ class Served:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         numbers = [column for column in answers if column.startswith("p_") or column == "score"]
         answers = answers[["case_id", *numbers, "predicted", "status", "reason", "synthetic", "model"]]
+        answers = answers.assign(model_evidence=self.evidence)
         # NaN is not JSON.
         return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

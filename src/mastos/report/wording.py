@@ -12,7 +12,7 @@ HEADLINES = {
 }
 SYNTHETIC = "Synthetic data: this shows that the machinery works, and says nothing about accuracy."
 LOCAL = "Local evidence: the held-out patients come from a site that the model was trained on."
-_COUNTS = ("min_patients", "class_patients", "leakage")
+_COUNTS = ("min_patients", "class_patients", "rated_patients", "leakage")
 _POINTS = ("bias", "limits_of_agreement")
 
 
@@ -90,4 +90,7 @@ def caveats(verdict: Verdict) -> list[str]:
     if small := dict.fromkeys(where(r) if r.by else str(r.subject) for r in verdict.checks if r.status == "not_judged"):
         listed = ", ".join(list(small)[:8]) + (f" and {len(small) - 8} more" if len(small) > 8 else "")
         said.append(f"Too small to be judged alone on some check: {listed}.")
-    return said + [f"Leakage was not checked. {r.note}" for r in verdict.checks if r.status == "not_checked"]
+    for result in verdict.checks:
+        if result.check == "leakage" and result.note and result.status in ("pass", "not_checked"):
+            said.append(f"Leakage was not {'fully ' * (result.status == 'pass')}checked. {result.note}")
+    return said

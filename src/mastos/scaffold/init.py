@@ -56,6 +56,9 @@ def init_study(root: Path, tasks: list[str], demo: bool) -> None:
         raise bad_input("a folder", "a file", "Choose another name.", root)
     if taken := [name for name in (*copied, "params.yaml", "data.dvc", ".dvc") if (root / name).exists()]:
         raise bad_input("a folder without a study", ", ".join(taken[:3]), "Choose a new folder.", root)
+    if (root / ".git").exists() and git(root, "ls-files", "data"):
+        remedy = "DVC must keep it instead: run `git rm -r --cached data`, or choose a new folder."
+        raise bad_input("patient data out of git", "files that git tracks", remedy, root / "data")
     if demo:
         refuse_own_data(root)
 

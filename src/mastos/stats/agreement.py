@@ -30,19 +30,23 @@ def icc_jackknife(ratings: Floats, patient: Ints) -> Jackknife:
     return jackknife_of_sums(statistic, np.column_stack([rated, values, values**2, *same_case]), patient)
 
 
-def _like_a_correlation(jackknife: Jackknife) -> Estimate:
+def _like_a_correlation(jackknife: Jackknife, informative: float) -> Estimate:
+    """No narrower than normal theory allows for that many patients."""
     estimate = jackknife.interval(FISHER)
     if not np.isfinite(estimate.low):
         return estimate
+    if informative <= 3:
+        return estimate.covering(-1, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        reach = Z / np.sqrt(len(jackknife.without) - 3) * np.array([-1, 1])
-        return estimate.covering(*np.tanh(np.arctanh(jackknife.value) + reach))
+        return estimate.covering(
+            *np.tanh(np.arctanh(jackknife.value) + Z / np.sqrt(informative - 3) * np.array([-1, 1]))
+        )
 
 
 def icc(ratings: Floats, patient: Ints) -> Estimate:
     if patient.max(initial=0) + 1 < _FEWEST:
         return Estimate()
-    return _like_a_correlation(icc_jackknife(ratings, patient))
+    return _like_a_correlation(icc_jackknife(ratings, patient), patient.max() + 1)
 
 
 def bias(differences: Floats, patient: Ints) -> Estimate:
@@ -59,7 +63,8 @@ def limits_of_agreement(differences: Floats, patient: Ints) -> tuple[Estimate, E
         lambda s: np.maximum(s[:, 2] - s[:, 1] ** 2 / s[:, 0], 0) / (s[:, 0] - 1), terms, patient
     )
     reach = Jackknife(1.96 * np.sqrt(variance.value), 1.96 * np.sqrt(variance.without))
-    least, most = 1.96 * np.sqrt(variance.error_bounds())
+    # Differences between scores have long tails: allow for one half as large again as the largest.
+    least, most = 1.96 * np.sqrt(variance.error_bounds(1.5**2 * (variance.value - variance.without).max()))
 
     def limit(sign: int) -> Estimate:
         # The jackknife sees that mean and spread move together, and the second interval that spread is skewed.
@@ -87,4 +92,7 @@ def weighted_kappa(first: Ints, second: Ints, categories: int, patient: Ints, po
         return Estimate(kappa.value)
     one_near_miss = 1 - float(statistic(np.array([[1, *terms[:, 1:].sum(axis=0)]]))[0])
     least, most = Jackknife(1 - kappa.value, 1 - kappa.without).error_bounds(one_near_miss)
-    return _like_a_correlation(kappa).covering(max(1 - most, -1), 1 - least)
+    # Where most cases share a category, kappa rests on the others.
+    commonest = max(np.bincount(first).max(), np.bincount(second).max()) / len(first)
+    informative = len(kappa.without) * min(2 * (1 - commonest), 1)
+    return _like_a_correlation(kappa, informative).covering(max(1 - most, -1), 1 - least)

@@ -15,7 +15,7 @@ def brier(truth: Bools, probabilities: Floats, patient: Ints) -> Estimate:
     jackknife = jackknife_of_mean(((probabilities - truth) ** 2).sum(axis=1) * top / 2, patient)
     if len(jackknife.without) < 2:
         return Estimate(jackknife.value)
-    low, high = jackknife.error_bounds()
+    low, high = jackknife.error_bounds(least_step=top / len(jackknife.without))
     return Estimate(jackknife.value, low, min(high, top))
 
 

@@ -21,13 +21,13 @@ from mastos.runtime.hashing import hash_file, hash_value
 from mastos.runtime.programs import dvc
 from mastos.tasks.catalog import load_predictor
 from mastos.tasks.fingerprint import code_fingerprint
-from mastos.tasks.manifests import read_manifest
+from mastos.tasks.manifests import read_manifest, split_inputs
 from mastos.tasks.predictions import study_predictions
 from mastos.tasks.provenance import training_params
 from mastos.tasks.study import COHORTS, StudyTask
 
 _REPRODUCE = "Run `dvc repro`, or `dvc pull` to fetch a colleague's results."
-_REBUILD = "Outputs must not be edited. Run `dvc repro --force`."
+_REBUILD = "Outputs must not be edited, or committed by force. Run `dvc repro --force`."
 # Another processor's arithmetic differs in the last digits.
 _TOLERANCE = 1e-6
 
@@ -72,6 +72,8 @@ def _broken_links(run: StudyTask) -> Iterator[Problem]:
         read_json(run.output("manifests", "summary.json")),
         open_bundle(run.output("model")).card.provenance,
     )
+    if summary["inputs"] != split_inputs(run):
+        yield Problem("manifests of today's tables and split", "older ones", _REBUILD, run.output("manifests"))
     for cohort in COHORTS:
         if hash_file(run.manifest(cohort)) != summary[f"{cohort}_sha256"]:
             yield Problem("the manifest that the split stage wrote", "an edited one", _REBUILD, run.manifest(cohort))

@@ -11,6 +11,7 @@ from mastos.cohort.files import PATH_COLUMNS, locate
 from mastos.runtime.errors import InputError
 from mastos.runtime.files import write_json
 from mastos.runtime.hashing import hash_files, hash_value
+from mastos.tasks.manifests import split_inputs
 from mastos.tasks.study import StudyTask
 
 PACKAGE = Path(__file__).parents[1]
@@ -81,8 +82,7 @@ def files_fingerprint(run: StudyTask) -> str:
     except InputError:
         return "unreadable"  # The split stage says why.
     paths = [Path(path) for column in PATH_COLUMNS for path in locate(table, column) if path]
-    paths += sorted(path for path in run.data.iterdir() if path.suffix in (".csv", ".tsv", ".xlsx"))
-    return hash_value(hash_files([path for path in paths if path.is_file()], run.hash_memo))
+    return hash_value([split_inputs(run), hash_files([path for path in paths if path.is_file()], run.hash_memo)])
 
 
 def run(study_task: StudyTask) -> None:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from mastos.cohort.files import PATH_COLUMNS
 from mastos.cohort.tables import read_stored
+from mastos.runtime.hashing import hash_files, hash_value
 from mastos.tasks.study import StudyTask
 
 # Columns that Mastos writes. A covariate under such a name is carried as `covariate_<name>`.
@@ -22,3 +23,10 @@ def read_manifest(run: StudyTask, cohort: str) -> pd.DataFrame:
         if column in rows:
             rows[column] = rows[column].map(lambda path: path and str(run.root / path)).astype(str)
     return rows
+
+
+def split_inputs(run: StudyTask) -> str:
+    """A hash of the tables and parameters that the manifests are made from."""
+    tables = sorted(path for path in run.data.glob("*.*") if path.suffix in (".csv", ".tsv", ".xlsx"))
+    params = run.params.model_dump(mode="json", include={"classes", "external_sites", "split", "feature_table"})
+    return hash_value([hash_files(tables, run.hash_memo), params, run.study.seed])

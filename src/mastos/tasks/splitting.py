@@ -13,7 +13,7 @@ from mastos.cohort.tables import Table, write_table
 from mastos.runtime.errors import InputError, Problem, raise_all
 from mastos.runtime.files import write_json
 from mastos.runtime.hashing import hash_file
-from mastos.tasks.manifests import keep_covariates_apart
+from mastos.tasks.manifests import keep_covariates_apart, split_inputs
 from mastos.tasks.study import COHORTS, StudyTask
 
 ReadInputs = Callable[[Table, list[Problem]], pd.DataFrame]
@@ -73,6 +73,7 @@ def write_manifests(run: StudyTask, checked: Checked) -> None:
     excluded = checked.cases.excluded
     write_table(run.output("manifests", "excluded.csv"), excluded)
     summary = {
+        "inputs": split_inputs(run),
         "rows": len(rows) + len(excluded),
         "excluded": excluded["exclude_reason"].value_counts().to_dict(),
         **{f"{cohort}_sha256": hash_file(run.manifest(cohort)) for cohort in COHORTS},

@@ -8,6 +8,7 @@ import pandas as pd
 from mastos.bundle.bundle import Bundle
 from mastos.cohort.cases import is_synthetic, set_aside
 from mastos.cohort.consistency import one_value_each
+from mastos.cohort.files import names_of
 from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
@@ -55,9 +56,7 @@ def _with_ids(table: Table) -> Table:
     frame = keep_covariates_apart(table.frame)
     if "case_id" not in frame:
         if "file" in frame:
-            files = frame["file"].str.replace("\\", "/")
-            stems = files.map(lambda file: Path(file.removesuffix(".gz")).stem)
-            frame = frame.assign(case_id=files if stems.duplicated().any() else stems)
+            frame = frame.assign(case_id=names_of(frame["file"]))
         elif "patient_id" in frame:
             frame = frame.assign(case_id=frame["patient_id"])
     table = replace(table, frame=frame.assign(**{column: "" for column in ID_COLUMNS[1:] if column not in frame}))

@@ -50,7 +50,9 @@ def cross_site_study(cases: Cohorts, fit_predict: FitPredict, seed: int) -> dict
     members = {str(name): cases.cohort == name for name in np.unique(cases.cohort)}
     sets = members | ({MERGED: np.ones(len(cases.labels), dtype=bool)} if len(members) > 1 else {})
     fold = assign_folds(codes(cases.cohort) * len(cases.classes) + cases.labels, cases.patients, FOLDS, seed)
-    predicted = {name: np.empty(cases.truth.shape) for name, rows in sets.items() if cases.can_train(rows)}
+    predicted: dict[str, Floats] = {
+        name: np.empty(cases.truth.shape) for name, rows in sets.items() if cases.can_train(rows)
+    }
     # A person may appear at two sites under two IDs, so leaving a site out leaves its people out.
     others = {name: ~np.isin(cases.patients, cases.patients[rows]) for name, rows in members.items()}
     left_out = [name for name in members if cases.can_train(others[name])]
@@ -121,6 +123,6 @@ def _left_out(cases: Cohorts, rows: Bools, probabilities: Floats | None) -> dict
         reason = "The other cohorts are too small to train on." if probabilities is None else "It has one class only."
         return {"value": None, "low": None, "high": None, "note": reason}
     estimate = auroc(cases.truth[rows][:, classes], probabilities[:, classes], cases.patients[rows])
-    absent = [name for name, present in zip(cases.classes, cases.truth[rows].any(axis=0), strict=True) if not present]
+    absent = [name for index, name in enumerate(cases.classes) if index not in cases.labels[rows]]
     note = f"Leaves out {', '.join(absent)}." if absent else ""
     return {key: defined(value) for key, value in asdict(estimate).items()} | {"note": note}

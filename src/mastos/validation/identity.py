@@ -26,6 +26,10 @@ def people(frame: pd.DataFrame, predicted: Floats, truth: Array) -> Ints:
     person = _join(person, files.index.to_numpy(), files.to_numpy(str))
     external = np.flatnonzero(scored & (frame["cohort"] != "internal").to_numpy())
     if external.size:
+        # A patient's own repeated rows are one patient already, and say nothing about copying.
+        external = external[
+            np.unique(_row_codes(person[external], predicted[external], truth[external]), return_index=True)[1]
+        ]
         copies = _copies(predicted[external], truth[external], frame["site"].to_numpy(str)[external])
         person = _join(person, external[copies >= 0], copies[copies >= 0])
     return person
@@ -55,7 +59,8 @@ def _copies(predicted: Floats, truth: Array, site: Array) -> Ints:
     # Finely graded predictions do not coincide at all, unless the model has few distinct outputs. Such a
     # model also gives one output to cases whose truth differs.
     top = predicted.max(axis=1)
-    fine = np.abs(top - top.round(3)) > 1e-6
+    saturated = (top > 0.99) & (predicted.shape[1] > 1)
+    fine = (np.abs(top - top.round(len(str(len(top))) + 1)) > 1e-12) & ~saturated
     output, row = _row_codes(predicted), _row_codes(predicted, truth)
     tied = fine & (np.bincount(output)[output] > 1)
     if not tied.any():

@@ -70,6 +70,11 @@ class Predictions:
         return self.take(~self.failed)
 
     @cached_property
+    def rated(self) -> "Predictions":
+        """The cases whose truth is known: all of a classifier's, and those that some reader scored."""
+        return self.take(np.flatnonzero(np.isfinite(self.truth).any(axis=1)))
+
+    @cached_property
     def external(self) -> "Predictions":
         return self.take((self.frame["cohort"] != "internal").to_numpy())
 

@@ -1,8 +1,9 @@
 """The checks that no policy can switch off: least numbers, coverage, leakage and the kind of evidence."""
 
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,7 @@ from mastos.validation.predictions import Predictions
 from mastos.validation.results import ALL, Result, Status
 
 Evidence = Literal["external", "local"]
+_ALIKE_BY_CHANCE = 2
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,17 @@ class Training:
     patients: frozenset[str]
     files: frozenset[str]
     sites: frozenset[str]
-    unhashed: int = 0
-    """Rows whose file could not be compared."""
+    unread: int
+    """Rows that name a file which is not there, and give no hash."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Training":
+        named = frame["file"] != "" if "file" in frame else False
         return cls(
             frozenset(frame["patient_id"].str.casefold()),
             frozenset(" ".join(frame["file_sha256"]).split()),
             frozenset(frame["site"].str.casefold()),
-            int((frame["file_sha256"] == "").sum()),
+            int((named & (frame["file_sha256"] == "")).sum()),
         )
 
     def saw_patient(self, rows: Predictions) -> pd.Series:
@@ -58,7 +61,7 @@ def read_training(path: Path, policy: Policy) -> Training:
 
 
 def least_numbers(external: Predictions, policy: Policy) -> Iterator[Result]:
-    rows = external.scored
+    rows = external.scored.rated
     copies = rows.frame["patient_id"].nunique() - rows.patients
     note = f"{copies} patient IDs are not counted: they repeat another patient's file or results." if copies else ""
     yield _count(
@@ -69,6 +72,13 @@ def least_numbers(external: Predictions, policy: Policy) -> Iterator[Result]:
         rows,
         note if len(external) else "No case is held out.",
     )
+    for site, own in {} if rows.classifies else external.scored.groups("site").items():
+        # Otherwise a large site whose ratings went missing would pass for a small one.
+        if own.rated.patients < policy.min_patients <= own.patients:
+            counted = _count(
+                "rated_patients", "Patients with a rating", own.rated.patients, policy.min_patients, own.rated
+            )
+            yield replace(counted, by="site", group=site)
     if rows.classifies and len(rows):
         for name, count, positive in zip(rows.names, rarest_sides(rows), rows.truth.T, strict=True):
             if count < FEWEST_A_SIDE and positive.mean() <= 0.5:
@@ -139,20 +149,34 @@ def leakage(table: Predictions, training: Training | None) -> Result:
     elif training is None:
         status, note = "not_checked", "No training table was given (--training)."
     else:
-        unhashed = training.unhashed + int((external.scored.frame["file_sha256"] == "").sum())
-        status, note = (
-            "pass",
-            f"By ID only for {unhashed} rows without a readable file or hash." if unhashed else "",
-        )
+        status, note = _short_of_leakage(Training.of(external.scored.frame), training)
     return Result(
         check="leakage",
         title="Patients shared with training",
-        estimate=None if status == "not_checked" else leaked,
+        estimate=leaked if status in ("pass", "fail") else None,
         patients=external.patients,
         status=status,
         at_most=0,
         note=note,
     )
+
+
+def _short_of_leakage(external: Training, training: Training) -> tuple[Status, str]:
+    """With no ID or file in common: how much that is worth."""
+    ours, theirs = (
+        {re.sub(r"^0*(\d+)(\.0)?$", r"\1", name) for name in side.patients} for side in (external, training)
+    )
+    notes = []
+    if alike := len(ours & theirs):
+        notes.append(
+            f"{alike} IDs match training IDs but for leading zeros or '.0', as after a spreadsheet. "
+            "Restore them or, if they are other patients, give them a prefix."
+        )
+    if unread := external.unread + training.unread:
+        notes.append(f"IDs were compared, but {unread} rows name a file that is not there. Correct the paths.")
+    elif external.patients and not (external.files and training.files):
+        notes.append("Only IDs were compared: give both tables a `file` or `file_sha256` column.")
+    return "insufficient" if alike > _ALIKE_BY_CHANCE else "not_checked" if unread else "pass", " ".join(notes)
 
 
 def kind_of_evidence(table: Predictions, training: Training | None) -> Evidence:

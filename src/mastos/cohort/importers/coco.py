@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel
 
-from mastos.cohort.files import locate
+from mastos.cohort.files import locate, names_of
 from mastos.cohort.tables import read_table
 from mastos.runtime.errors import Problem, raise_all
 from mastos.runtime.files import read_json
@@ -70,8 +70,7 @@ def import_coco(path: Path, images: Path | None, cases: Path | None, site: str |
     """Join boxes to a table that says whose each image is. Without one, `patient_id` is left to fill in."""
     boxes = read_boxes(path, images).reset_index(drop=True)
     if cases is None:
-        stems = boxes["file"].map(lambda file: Path(file).stem)
-        return boxes.assign(case_id=stems, patient_id="", site=site or "", label="")
+        return boxes.assign(case_id=names_of(boxes["file"]), patient_id="", site=site or "", label="")
 
     table = read_table(cases, ("file", "patient_id"))
     # The table may give a path, or only enough of its end to tell the images apart.
@@ -95,11 +94,12 @@ def import_coco(path: Path, images: Path | None, cases: Path | None, site: str |
     own = table.frame.drop(columns=BOX_COLUMNS, errors="ignore").assign(
         file=files.mask(files == "", locate(table, "file"))
     )
+    own = own.assign(mask=locate(table, "mask")) if "mask" in own else own
     rows = own.merge(boxes, on="file", how="outer", suffixes=("", "_coco"), indicator=True)
     reason = rows["_merge"].map({"left_only": "no box", "right_only": "not in the case table", "both": ""}).astype(str)
     for column in ("exclude_reason_coco", "exclude_reason"):
         if column in rows:
             reason = rows[column].fillna("").where(rows[column].fillna("") != "", reason)
     rows = rows.drop(columns=[c for c in rows if c == "_merge" or c.endswith("_coco")]).assign(exclude_reason=reason)
-    defaults = {"case_id": rows["file"].map(lambda file: Path(file).stem), "site": site or "", "label": ""}
+    defaults = {"case_id": names_of(rows["file"]), "site": site or "", "label": ""}
     return rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
