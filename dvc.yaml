@@ -20,7 +20,6 @@ stages:
         - outputs/${item}/summary.md
         - outputs/${item}/looks.json:
             persist: true
+        - outputs/${item}/plots
       metrics:
         - outputs/${item}/metrics.json
-      plots:
-        - outputs/${item}/plots

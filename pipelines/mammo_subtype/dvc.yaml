@@ -72,3 +72,15 @@ stages:
       - outputs/mammo_subtype/features/external.json
     outs:
       - outputs/mammo_subtype/predictions.csv
+
+plots:
+  - ../../outputs/mammo_subtype/plots/roc.csv:
+      template: validation/by_class.vega.json
+      title: mammo_subtype, held out
+      x: false_positive_rate
+      y: sensitivity
+  - ../../outputs/mammo_subtype/plots/calibration.csv:
+      template: validation/by_class.vega.json
+      title: mammo_subtype, held out
+      x: predicted
+      y: observed

@@ -12,6 +12,7 @@ def three_models(tmp_path_factory):
     """
     study = Study.new(tmp_path_factory.mktemp("registry") / "trial", **TABLE_STUDY, external_sites=["C"])
     write_feature_cohort(study.data, {"A": 60, "B": 40, "C": 300})
+    study.policy.write_text("checks: [{check: auroc, at_least: 0.7}]")
     study.repro()
     study.commit("first")
     study.set({"external_sites": ["B", "C"]})

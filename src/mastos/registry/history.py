@@ -82,7 +82,7 @@ def log_evidence(registry: Registry, run_id: str, judged: Judged) -> None:
     registry.client.log_dict(run_id, judged.verdict.to_json(), "verdict.json")
 
 
-def _event(run: Any) -> Event:
+def event_of(run: Any) -> Event:
     tags = run.data.tags
     if tags["mastos.format"] != FORMAT_VERSION:
         raise bad_input(f"history of format {FORMAT_VERSION}", f"format {tags['mastos.format']}", "Upgrade Mastos.")
@@ -109,7 +109,7 @@ def _recorded(registry: Registry, run: StudyTask) -> list[Event]:
     while experiment:
         # Deleting a run in MLflow's pages does not take it out of the history.
         page = registry.client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
-        events += [_event(entry) for entry in page if "mastos.format" in entry.data.tags]
+        events += [event_of(entry) for entry in page if "mastos.format" in entry.data.tags]
         if not (token := page.token):
             break
     return events

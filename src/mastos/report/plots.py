@@ -42,7 +42,8 @@ def forest(external: list[dict[str, Any]], internal: list[dict[str, Any]], judge
     axes.set(
         ylim=(len(lines) - 0.5, -0.5),
         xlim=(max(lowest - 0.03, -1), 1),
-        xlabel=f"{external[0]['title']}, with its 95% interval",
+        xlabel=" against the ".join(filter(None, [external[0]["title"], external[0]["subject"]]))
+        + ", with its 95% interval",
     )
     axes.tick_params(axis="y", length=0)
     if handles := axes.get_legend_handles_labels()[0]:

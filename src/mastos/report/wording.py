@@ -38,7 +38,9 @@ def bar(result: Result) -> str:
     low, high = (None if limit is None else f"{limit:.4g}" for limit in (result.at_least, result.at_most))
     if result.check == "coverage":
         low = f"{100 * (result.at_least or 0):.4g}%"
-    return f"{low} to {high}" if low and high else f"at least {low}" if low else f"at most {high}" if high else ""
+    return (
+        f"between {low} and {high}" if low and high else f"at least {low}" if low else f"at most {high}" if high else ""
+    )
 
 
 def name(result: Result) -> str:

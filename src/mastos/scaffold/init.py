@@ -27,6 +27,7 @@ def study_files(tasks: list[str]) -> list[str]:
     return [
         "dvc.yaml",
         "validation/dvc.yaml",
+        "validation/by_class.vega.json",
         ".github/workflows/model-gate.yml",
         *(f"validation/expectations/{name}" for name in suites),
         *(name for task in tasks for name in (f"pipelines/{task}/dvc.yaml", f"validation/policies/{task}.yaml")),
