@@ -216,3 +216,11 @@ def test_honest_ties_merge_no_patients(harness):
     assert find(harness.judge(table, AUROC), "auroc").patients == 300
     table = classifier(200).round(2)
     assert find(harness.judge([table, table.assign(case_id=table["case_id"] + "-MLO")], AUROC), "auroc").patients == 200
+
+
+def test_a_reversed_scorer_fails(harness):
+    scores = np.linspace(0, 100, 41)
+    assert (
+        harness.judge(scorer(41).assign(score=scores, reader_a=100 - scores).drop(columns="reader_b"), ICC).verdict
+        == "fail"
+    )

@@ -76,10 +76,7 @@ def predict(
     options |= {"mask": [str(path.absolute()) for path in mask]} if mask else {}
     table = table_of(inputs, options | _spread(box, BOX, "--box") | _spread(seed, SEED, "--seed"))
 
-    with fetch(model or f"models:/{open_study().task(task).model_name}@{CHAMPION}", find_root()) as (
-        bundle,
-        evidence,
-    ):
+    with fetch(model or f"models:/{open_study().task(task).model_name}@{CHAMPION}", find_root()) as (bundle, evidence):
         if bundle.card.task != task:
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictions = predict_table(bundle, load_predictor(bundle), table, out / "overlays")

@@ -58,10 +58,7 @@ def features_for(
     table = read_table(path, columns or (), hints=("case_id", "patient_id"))
     if "case_id" not in table.frame and "patient_id" not in table.frame:
         raise bad_input("a column `case_id` or `patient_id`", "neither", "Add it, as in the case table.", path)
-    by = [
-        "case_id" if "case_id" in table.frame else "patient_id",
-        *(["site"] if "site" in table.frame else []),
-    ]
+    by = ["case_id" if "case_id" in table.frame else "patient_id", *(["site"] if "site" in table.frame else [])]
     own, theirs = (frame[by].agg("\n".join, axis=1) for frame in (cases.frame, table.frame))
     if "site" not in by and (cases.frame["site"].groupby(own).nunique() > 1).any():
         raise bad_input(f"a column `site`, as sites share a {by[0]}", "none", "Add it.", path)

@@ -97,10 +97,7 @@ def _ambiguous(table: Table, frame: pd.DataFrame, uses_ki67: bool) -> Iterator[P
                 continue
             found, remedy = "only 0 and 1, which may be scores or no and yes", "Write 1+ or pos."
         elif bare.max() <= 1 and (column == "ki67" or (bare % 1).any()):
-            found, remedy = (
-                "no number above 1, which may be fractions",
-                "Write them with a % sign, as in 20%.",
-            )
+            found, remedy = ("no number above 1, which may be fractions", "Write them with a % sign, as in 20%.")
         elif column != "ki67" and 1 < bare.max() <= 8 and bare.isin([1, 2]).any():
             found, remedy = "no number above 8, which may be Allred scores", "Write 2%, or pos and neg."
         else:

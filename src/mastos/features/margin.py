@@ -31,11 +31,7 @@ def margin_features(patch: Patch) -> dict[str, float]:
             zone = (distance > inner) & (distance <= outer)
             values = [np.nan] * 3
             if zone.any() and contrast > 0:
-                values = [
-                    fall[zone].sum() / strength[zone].sum(),
-                    along[zone].mean(),
-                    strength[zone].mean() / contrast,
-                ]
+                values = [fall[zone].sum() / strength[zone].sum(), along[zone].mean(), strength[zone].mean() / contrast]
             for measure, value in zip(("RadialGradient", "Tangential", "Sharpness"), values, strict=True):
                 features[f"margin-{scale:g}mm_{name}_{measure}"] = float(value)
     return features

@@ -34,10 +34,7 @@ def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
 
     spacing = np.array(image.spacing_mm)
     crop = CropForegroundd(
-        ["image", "mask"],
-        "mask",
-        margin=np.ceil(CONTEXT_MM / spacing).astype(int).tolist(),
-        allow_smaller=True,
+        ["image", "mask"], "mask", margin=np.ceil(CONTEXT_MM / spacing).astype(int).tolist(), allow_smaller=True
     )
     cut = crop({"image": image.pixels[None], "mask": mask[None].astype(np.uint8)})
     pixels, inside = cut["image"], np.asarray(cut["mask"][0], dtype=np.float32)

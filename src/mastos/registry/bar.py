@@ -63,9 +63,4 @@ def bar_for(run: StudyTask, revision: str | None) -> Bar:
         )
     path = run.policy.relative_to(run.root).as_posix()
     policy = validate(Policy, _at(run.root, revision, path), f"{revision}:{path}")
-    return Bar(
-        policy,
-        base.external_sites,
-        ["Judged by the base branch's policy and external sites."],
-        own_code=False,
-    )
+    return Bar(policy, base.external_sites, ["Judged by the base branch's policy and external sites."], own_code=False)

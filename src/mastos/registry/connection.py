@@ -100,8 +100,7 @@ def _prepare(database: Path, artifact_root: str) -> None:
     with closing(sqlite3.connect(database)) as db, db:
         # MLflow stores absolute locations, so a study that was moved or copied would lose its models.
         stale = db.execute(
-            "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?",
-            (_ROOT_TAG, artifact_root),
+            "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?", (_ROOT_TAG, artifact_root)
         )
         for (old,) in stale.fetchall():
             for table, columns in _LOCATIONS.items():
@@ -112,8 +111,7 @@ def _prepare(database: Path, artifact_root: str) -> None:
                         {"old": old, "new": artifact_root},
                     )
             db.execute(
-                "UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?",
-                (artifact_root, _ROOT_TAG, old),
+                "UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (artifact_root, _ROOT_TAG, old)
             )
 
 

@@ -71,11 +71,7 @@ def metrics(verdict: Verdict, described: dict[str, list[Figure]]) -> dict[str, A
         }
         return {name: round(value, 4) for name, value in values.items() if value is not None}
 
-    summary: dict[str, Any] = {
-        "verdict": verdict.verdict,
-        "evidence": verdict.evidence,
-        "synthetic": verdict.synthetic,
-    }
+    summary: dict[str, Any] = {"verdict": verdict.verdict, "evidence": verdict.evidence, "synthetic": verdict.synthetic}
     summary |= {cohort: rounded(described[cohort][0]) for cohort in ("internal", "external") if described[cohort]}
     return summary | {"sites": {figure["group"]: rounded(figure) for figure in described["external"][1:]}}
 
@@ -104,20 +100,13 @@ def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str
         for figure in described["further"]
         if figure["check"] in ("bias", "limits_of_agreement") and figure["estimate"] is not None
     }
-    return {
-        "Model against readers": plots.scatter(points),
-        "Bland-Altman plot": plots.bland_altman(points, levels),
-    }
+    return {"Model against readers": plots.scatter(points), "Bland-Altman plot": plots.bland_altman(points, levels)}
 
 
 def _flow(table: Predictions) -> list[dict[str, Any]]:
     return [
         {"name": name, "cases": len(rows), "patients": rows.patients, "sites": rows.frame["site"].nunique()}
-        | {
-            "failed": int(rows.failed.sum()),
-            "predicted": len(rows.scored),
-            "predicted_patients": rows.scored.patients,
-        }
+        | {"failed": int(rows.failed.sum()), "predicted": len(rows.scored), "predicted_patients": rows.scored.patients}
         | {
             "classes": dict(zip(rows.names, rows.scored.truth.sum(axis=0).tolist(), strict=True))
             if rows.classifies

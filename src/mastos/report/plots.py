@@ -56,12 +56,7 @@ def _unit_square(title: str, x: str, y: str, top: float = 1) -> tuple[Figure, An
     axes = figure.subplots()
     axes.plot([0, top], [0, top], color=GREY, linewidth=0.8, linestyle=":")
     axes.set(
-        title=title,
-        xlabel=x,
-        ylabel=y,
-        xlim=(-top / 50, top * 1.02),
-        ylim=(-top / 50, top * 1.02),
-        aspect="equal",
+        title=title, xlabel=x, ylabel=y, xlim=(-top / 50, top * 1.02), ylim=(-top / 50, top * 1.02), aspect="equal"
     )
     return figure, axes
 

@@ -56,12 +56,7 @@ def markdown_summary(title: str, verdict: Verdict, notes: Sequence[str] = ()) ->
     heading = f"## {_escaped(title)}: {verdict.verdict}"
     return (
         "\n\n".join(
-            [
-                heading,
-                wording.HEADLINES[verdict.verdict],
-                "\n".join(lines),
-                markdown_table(_HEADER, _rows(verdict)),
-            ]
+            [heading, wording.HEADLINES[verdict.verdict], "\n".join(lines), markdown_table(_HEADER, _rows(verdict))]
         )
         + "\n"
     )

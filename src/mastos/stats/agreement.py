@@ -4,7 +4,7 @@ import numpy as np
 
 from mastos.runtime.arrays import Floats, Ints
 from mastos.stats.differences import independent_difference
-from mastos.stats.intervals import FISHER, Estimate, Jackknife, Z, jackknife_of_mean, jackknife_of_sums
+from mastos.stats.intervals import FISHER, LINEAR, Estimate, Jackknife, Z, jackknife_of_mean, jackknife_of_sums
 
 _FEWEST = 4
 
@@ -32,7 +32,8 @@ def icc_jackknife(ratings: Floats, patient: Ints) -> Jackknife:
 
 def _like_a_correlation(jackknife: Jackknife, informative: float) -> Estimate:
     """No narrower than normal theory allows for that many patients."""
-    estimate = jackknife.interval(FISHER)
+    # The unbiased ICC of a reversed scorer can fall just under -1, where Fisher's scale ends.
+    estimate = jackknife.interval(FISHER if jackknife.value > -1 else LINEAR)
     if not np.isfinite(estimate.low):
         return estimate
     if informative <= 3:

@@ -57,9 +57,7 @@ def _shift(run: StudyTask, table: Predictions) -> list[dict[str, Any]]:
     features = features[features.index.isin(cases.index)]
     cases = cases.loc[features.index]
     return feature_shift(
-        features.rename(columns=lambda name: name.removeprefix(PREFIX)),
-        cases["site"],
-        cases["cohort"] == "internal",
+        features.rename(columns=lambda name: name.removeprefix(PREFIX)), cases["site"], cases["cohort"] == "internal"
     )
 
 

@@ -16,11 +16,7 @@ SEED = ("seed_x", "seed_y")
 NUMBERS = ("spacing_mm", "spacing_y_mm", "mask_segment", *BOX, *SEED)
 COLUMNS = ("file", "mask", "mask_sha256", "lesion_type", *NUMBERS)
 LESION_TYPES = ("mass", "calcification", "distortion", "asymmetry")
-_SYNONYMS = {
-    "calcifications": "calcification",
-    "calc": "calcification",
-    "architectural distortion": "distortion",
-}
+_SYNONYMS = {"calcifications": "calcification", "calc": "calcification", "architectural distortion": "distortion"}
 
 
 def read_lesions(table: Table, problems: list[Problem]) -> pd.DataFrame:
@@ -40,12 +36,7 @@ def read_lesions(table: Table, problems: list[Problem]) -> pd.DataFrame:
     given = pd.DataFrame({column: table.text(column) != "" for column in ("mask", *NUMBERS)})
     for group in (BOX, SEED):
         some = given[list(group)]
-        report(
-            some.any(axis=1) & ~some.all(axis=1),
-            f"all of {', '.join(group)}",
-            "only some",
-            "Fill in the others.",
-        )
+        report(some.any(axis=1) & ~some.all(axis=1), f"all of {', '.join(group)}", "only some", "Fill in the others.")
     remedy = f"Give `mask`, or {', '.join(BOX)}, or {', '.join(SEED)}."
     report(~given[["mask", *BOX, *SEED]].any(axis=1), "a mask, a box or a seed point", "none", remedy)
     unscaled = (lesions["file"].map(has_no_scale).astype(bool) | given["spacing_y_mm"]) & ~given["spacing_mm"]

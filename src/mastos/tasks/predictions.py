@@ -26,11 +26,7 @@ def _joined(rows: pd.DataFrame, column: str, separator: str) -> pd.Series:
 
 
 def predictions_table(
-    rows: pd.DataFrame,
-    answers: pd.DataFrame,
-    status: pd.DataFrame,
-    synthetic_model: bool,
-    inputs: Collection[str],
+    rows: pd.DataFrame, answers: pd.DataFrame, status: pd.DataFrame, synthetic_model: bool, inputs: Collection[str]
 ) -> pd.DataFrame:
     """`answers` and `status` are indexed by `case_id`. Columns of `rows` other than `inputs` are carried along."""
     leading = [column for column in (*ID_COLUMNS[1:], "label") if column in rows]

@@ -39,8 +39,7 @@ def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
             )
         stated = pd.Series(cells * len(table.frame) if len(cells) == 1 else cells, index=table.frame.index, dtype=str)
         table = replace(
-            table,
-            frame=table.frame.assign(**{column: table.text(column).where(table.text(column) != "", stated)}),
+            table, frame=table.frame.assign(**{column: table.text(column).where(table.text(column) != "", stated)})
         )
     return table
 

@@ -13,8 +13,8 @@ from mastos.stats.intervals import Estimate, defined
 from mastos.validation.agreement import readers_mean
 from mastos.validation.policy import Check
 from mastos.validation.predictions import Predictions
-from mastos.validation.results import ALL, Result
-from mastos.validation.verdict import run_check
+from mastos.validation.results import ALL
+from mastos.validation.verdict import measure_groups
 
 Figure = dict[str, Any]
 _FEWEST_FOR_SHIFT = 5
@@ -24,62 +24,53 @@ def _figure(
     name: str, title: str, estimate: Estimate, patients: int, group: str = ALL, subject: str | None = None
 ) -> Figure:
     values = {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}
-    about = {
-        "check": name,
-        "title": title,
-        "group": group,
-        "subject": subject,
-        "patients": patients,
-        "note": "",
-    }
+    about = {"check": name, "title": title, "group": group, "subject": subject, "patients": patients, "note": ""}
     return about | {key: defined(value) for key, value in values.items()}
 
 
-def _measured(table: Predictions, **check: Any) -> list[Figure]:
+def _measured(table: Predictions, check: dict[str, Any]) -> list[Figure]:
     """Run a check for its figures alone."""
-    results: list[Result] = list(run_check(table, Check.model_validate(check | {"at_least": 0}), 0))
-    keys = ("check", "title", "group", "subject", "patients", "note", "estimate", "low", "high")
-    wanted = [
-        r
-        for r in results
-        if r.by == check.get("by") and (r.subject or check.get("check") == "auroc" or r.estimate is not None)
+    parsed = Check.model_validate(check | {"at_least": 0})
+    return [
+        _figure(parsed.check, found.title, found.estimate, found.patients, group or ALL, found.subject)
+        | {"note": found.note}
+        for group, found in measure_groups(table, parsed)
+        if (group is None) == (parsed.by is None)
     ]
-    return [{key: getattr(result, key) for key in keys} for result in wanted]
 
 
 def describe(table: Predictions) -> dict[str, list[Figure]]:
     """The headline figure overall and at every site, further figures, and the reasons for caution."""
-    headline: dict[str, Any] = {"check": "auroc"} if table.classifies else {"check": "icc", "against": "mean"}
-    as_external = replace(table.internal, frame=table.internal.frame.assign(cohort="external"))
-    further: list[dict[str, Any]] = (
-        [{"check": "auroc", "class": "each"}] * (len(table.names) > 2)
-        + [{"check": "auroc", "within": "site"}]
-        + [{"check": name} for name in ("auroc_drop", "sensitivity", "specificity")] * bool(len(table.internal))
-        + [{"check": "calibration_slope"}, {"check": "brier"}]
-        if table.classifies
-        else [{"check": "icc"}]
-        + [{"check": name, "against": "mean"} for name in ("bias", "limits_of_agreement", "kappa", "agreement")]
-    )
-    external = table.external
-    return {
-        "external": _measured(table, **headline) + _measured(table, **headline, by="site"),
-        "internal": _measured(as_external, **headline) + _measured(as_external, **headline, by="site")
-        if len(as_external)
-        else [],
-        "further": [figure for check in further for figure in _measured(table, **check)] if len(external) else [],
-        "cautions": [
-            *([_between_readers(external)] if not table.classifies and len(table.names) > 1 else []),
-            *(
-                figure | {"check": "failed_as_wrong", "title": f"{figure['title']} if every failed case were wrong"}
-                for figure in (_measured(_failed_as_wrong(external), **headline) if len(external) else [])
-            ),
-            *(
-                _site_alone(rows, name)
-                for name, rows in (("internal", table.internal), ("external", external))
-                if rows.frame["site"].nunique() > 1
-            ),
-        ],
-    }
+    headline = {"check": "auroc"} if table.classifies else {"check": "icc", "against": "mean"}
+
+    def by_site(rows: Predictions) -> list[Figure]:
+        return _measured(rows, headline) + _measured(rows, headline | {"by": "site"})
+
+    described = {"external": by_site(table), "internal": [], "further": [], "cautions": []}
+    if len(internal := table.internal):
+        described["internal"] = by_site(replace(internal, frame=internal.frame.assign(cohort="external")))
+    if len(external := table.external):
+        described["further"] = [figure for check in _further_checks(table) for figure in _measured(table, check)]
+        if not table.classifies and len(table.names) > 1:
+            described["cautions"].append(_between_readers(external))
+        (worst,) = _measured(_failed_as_wrong(external), headline)
+        title = f"{worst['title']} if every failed case were wrong"
+        described["cautions"].append(worst | {"check": "failed_as_wrong", "title": title})
+    for name, rows in (("internal", internal), ("external", external)):
+        if rows.frame["site"].nunique() > 1:
+            described["cautions"].append(_site_alone(rows, name))
+    return described
+
+
+def _further_checks(table: Predictions) -> list[dict[str, str]]:
+    if not table.classifies:
+        names = ("bias", "limits_of_agreement", "kappa", "agreement")
+        return [{"check": "icc"}, *({"check": name, "against": "mean"} for name in names)]
+    checks = [{"check": "auroc", "class": "each"}] if len(table.names) > 2 else []
+    checks.append({"check": "auroc", "within": "site"})
+    if len(table.internal):
+        checks += [{"check": name} for name in ("auroc_drop", "sensitivity", "specificity")]
+    return [*checks, {"check": "calibration_slope"}, {"check": "brier"}]
 
 
 def _between_readers(rows: Predictions) -> Figure:
@@ -125,12 +116,7 @@ def feature_shift(features: pd.DataFrame, site: pd.Series, development: pd.Serie
             spread = np.sqrt((own.var() + others.var()) / 2)
             distance = ((own.mean() - others.mean()).abs() / spread.where(spread > 0)).dropna()
         shifts.append(
-            {
-                "site": name,
-                "held_out": not development[own.index].all(),
-                "cases": len(own),
-                "features": len(distance),
-            }
+            {"site": name, "held_out": not development[own.index].all(), "cases": len(own), "features": len(distance)}
             | {"median": defined(distance.median()), "share_over_half": defined((distance > 0.5).mean())}
             | {"most_shifted": list(distance.nlargest(3).index)}
         )

@@ -40,12 +40,7 @@ class Predictions:
 
     def take(self, rows: Bools | Ints) -> "Predictions":
         return Predictions(
-            self.path,
-            self.frame.iloc[rows],
-            self.names,
-            self.predicted[rows],
-            self.truth[rows],
-            self.person[rows],
+            self.path, self.frame.iloc[rows], self.names, self.predicted[rows], self.truth[rows], self.person[rows]
         )
 
     @property

@@ -35,12 +35,7 @@ class Result:
 
 
 def judge(
-    check: str,
-    measure: Measure,
-    bar: tuple[float, float],
-    min_patients: int,
-    by: str | None = None,
-    group: str = ALL,
+    check: str, measure: Measure, bar: tuple[float, float], min_patients: int, by: str | None = None, group: str = ALL
 ) -> Result:
     estimate, notes = measure.estimate, [measure.note]
     needed = float(min_patients)

@@ -86,13 +86,7 @@ def least_numbers(external: Predictions, policy: Policy) -> Iterator[Result]:
 
 
 def _count(
-    check: str,
-    title: str,
-    count: int,
-    least: int,
-    rows: Predictions,
-    note: str = "",
-    subject: str | None = None,
+    check: str, title: str, count: int, least: int, rows: Predictions, note: str = "", subject: str | None = None
 ) -> Result:
     short = count < least
     return Result(
@@ -109,10 +103,7 @@ def _count(
 
 
 def coverage(external: Predictions, policy: Policy) -> Iterator[Result]:
-    groups = [
-        (None, ALL, external),
-        *(("site", name, rows) for name, rows in external.groups("site").items()),
-    ]
+    groups = [(None, ALL, external), *(("site", name, rows) for name, rows in external.groups("site").items())]
     for by, name, rows in groups if len(external) else []:
         share = len(rows.scored) / len(rows)
         status: Status = "pass" if share >= policy.min_coverage else "fail"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mastos.runtime.errors import bad_input
 from mastos.validation import agreement, classification, safeguards
 from mastos.validation.champion import Champion, non_inferiority
-from mastos.validation.measure import Question
+from mastos.validation.measure import Measure, Question
 from mastos.validation.policy import Check, Policy
 from mastos.validation.predictions import Predictions
 from mastos.validation.results import ALL, Result, judge
@@ -60,18 +60,23 @@ def decide(
     return Verdict(results, evidence, bool((table.frame["synthetic"] == "true").any()), policy)
 
 
-def run_check(table: Predictions, check: Check, min_patients: int) -> Iterator[Result]:
+def measure_groups(table: Predictions, check: Check) -> Iterator[tuple[str | None, Measure]]:
+    """Each measure with its group, which is None for the external cohort as a whole."""
     measurers = classification.MEASURERS if table.classifies else agreement.MEASURERS
     if check.check not in measurers:
         kind = "class probabilities" if table.classifies else "scores"
         remedy = f"Such a table takes the checks {', '.join(measurers)}. Correct the policy."
         raise bad_input(f"a table that `{check.check}` can judge", kind, remedy, table.path)
-    groups = table.external.groups(check.by) if check.by and len(table.external) else {ALL: table.external}
-    by = check.by if len(table.external) else None
+    groups = table.external.groups(check.by) if check.by else {}
+    for name, rows in groups.items() or [(None, table.external)]:
+        for measure in measurers[check.check](Question(check, rows.scored, table.internal.scored, name is not None)):
+            yield name, measure
+
+
+def run_check(table: Predictions, check: Check, min_patients: int) -> Iterator[Result]:
     results = [
-        judge(check.check, measure, check.bar, min_patients, by, name)
-        for name, rows in groups.items()
-        for measure in measurers[check.check](Question(check, rows.scored, table.internal.scored, bool(by)))
+        judge(check.check, measure, check.bar, min_patients, check.by if group else None, group or ALL)
+        for group, measure in measure_groups(table, check)
     ]
     yield from results
     # Readers stand in for each other, but a class that no group could judge has gone unchecked.
@@ -85,5 +90,5 @@ def run_check(table: Predictions, check: Check, min_patients: int) -> Iterator[R
                 patients=table.external.scored.patients,
                 status="insufficient",
                 more_patients=min((result.more_patients for result in own if result.more_patients), default=None),
-                note=f"No {by or 'reader'} has enough patients to be judged.",
+                note=f"No {check.by or 'reader'} has enough patients to be judged.",
             )

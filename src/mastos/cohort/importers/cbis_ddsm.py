@@ -39,12 +39,7 @@ def _one_split(folder: Path, split: str) -> pd.DataFrame:
         reason = {None: "no pathology", "": "benign and malignant lesions in one image"}.get(label, "")
         rows.append(
             box
-            | {
-                "case_id": f"{patient}_{side}",
-                "patient_id": patient,
-                "site": f"cbis_{split}",
-                "label": label or "",
-            }
+            | {"case_id": f"{patient}_{side}", "patient_id": patient, "site": f"cbis_{split}", "label": label or ""}
             | {"label_rule": "pathology", "view": view, "exclude_reason": box["exclude_reason"] or reason}
         )
     frame = pd.DataFrame(rows).drop(columns="category")

@@ -38,11 +38,7 @@ def analyse(samples: Samples, result: CrossValidation, classes: tuple[str, ...],
         "tuned": {family: [str(c) for c in choice] for family, choice in final.choices.items()},
         "classifiers": classifiers,
         "delong": comparisons,
-        "features": {
-            "measured": len(names),
-            "usable": len(final.usable),
-            "after_pearson": len(final.after_pearson),
-        },
+        "features": {"measured": len(names), "usable": len(final.usable), "after_pearson": len(final.after_pearson)},
         "lasso": {
             classes[target]: {names[c]: float(w) for c, w in zip(final.after_pearson, weights, strict=True) if w}
             for target, weights in final.lasso.items()

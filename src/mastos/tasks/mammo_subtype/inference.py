@@ -45,12 +45,7 @@ class Predictor:
     def input_example(self) -> pd.DataFrame:
         if not self.reads_images:
             return pd.DataFrame([{"case_id": "synthetic"} | dict.fromkeys(self.names, 0.5)])
-        row = {
-            "case_id": "synthetic",
-            "file": "synthetic.dcm",
-            "mask": "synthetic-mask.png",
-            "lesion_type": "mass",
-        }
+        row = {"case_id": "synthetic", "file": "synthetic.dcm", "mask": "synthetic-mask.png", "lesion_type": "mass"}
         return pd.DataFrame([row | dict.fromkeys(NUMBERS, np.nan)])
 
     def read_cases(self, table: Table) -> pd.DataFrame:
@@ -91,10 +86,7 @@ class Predictor:
             kinds = ("a feature table", "images")
             remedy = "A model for other input needs another name: change `study` in params.yaml."
             raise bad_input(
-                f"a cohort of {kinds[self.reads_images]}",
-                kinds[not self.reads_images],
-                remedy,
-                run.manifest(cohort),
+                f"a cohort of {kinds[self.reads_images]}", kinds[not self.reads_images], remedy, run.manifest(cohort)
             )
         measured = stored_measured(run, cohort, self.recipe)
         if measured is not None:
@@ -102,10 +94,7 @@ class Predictor:
         return self.predict(rows)
 
     def _classify(self, rows: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
-        features, status = (
-            case_features(measured, [PREFIX + name for name in self.names]),
-            case_status(measured),
-        )
+        features, status = (case_features(measured, [PREFIX + name for name in self.names]), case_status(measured))
         # Filled in with training medians, a case with few features would get a confident answer about nobody.
         sparse = features.index[features.iloc[:, self.model.columns].isna().mean(axis=1) > _MOST_MISSING]
         status.loc[sparse, ["status", "reason"]] = FAILED, "over half of the model's features are empty"

@@ -16,9 +16,7 @@ from mastos.tasks.study import StudyTask
 def check(study_task: StudyTask) -> splitting.Checked:
     if name := params_of(study_task).feature_table:
         return splitting.check(
-            study_task,
-            lambda table, problems: _from_table(table, study_task.data / name, problems),
-            ["cases"],
+            study_task, lambda table, problems: _from_table(table, study_task.data / name, problems), ["cases"]
         )
     return splitting.check(study_task, _from_images, ["cases", "mammograms"])
 

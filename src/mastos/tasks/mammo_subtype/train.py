@@ -56,9 +56,7 @@ def run(study_task: StudyTask) -> None:
         provenance=provenance(study_task, rows[rows["case_id"].isin(cases.index)]),
     )
     write_bundle(
-        study_task.output("model"),
-        card,
-        lambda folder: write_estimator(folder, result.final.model.to_plain()),
+        study_task.output("model"), card, lambda folder: write_estimator(folder, result.final.model.to_plain())
     )
     answers = class_answers(result.probabilities, cases.index, params.classes)
     inputs = [*COLUMNS, *feature_columns(rows)]
