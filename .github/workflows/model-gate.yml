@@ -43,10 +43,11 @@ jobs:
       - name: Install Mastos
         run: |
           python -m venv "$RUNNER_TEMP/venv"
+          if [ -f constraints.txt ]; then export PIP_CONSTRAINT=constraints.txt; fi
           "$RUNNER_TEMP/venv/bin/pip" install --quiet "${MASTOS_INSTALL:-.}"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - name: Pull and reproduce
-        # A stage's messages can name patients, so they stay on the runner.
+        # Error messages can name patients, so they stay on the runner.
         run: |
           if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet; fi
           mkdir -p outputs
@@ -62,7 +63,9 @@ jobs:
       - name: Gate, by the base branch's policy and external sites
         env:
           MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_GATE_TOKEN }}
-        run: mastos gate --base "$BASE" --summary "$GITHUB_STEP_SUMMARY"
+        run: |
+          mastos gate --base "$BASE" --summary "$GITHUB_STEP_SUMMARY" 2> outputs/gate.log ||
+            { echo "Not passed. Errors, if any, are in outputs/gate.log on the runner."; exit 1; }
 
   promote:
     if: github.event_name == 'push' && (vars.MASTOS_DATA != 'synthetic' || vars.MLFLOW_TRACKING_URI != '')
@@ -80,6 +83,7 @@ jobs:
       - name: Install Mastos
         run: |
           python -m venv "$RUNNER_TEMP/venv"
+          if [ -f constraints.txt ]; then export PIP_CONSTRAINT=constraints.txt; fi
           "$RUNNER_TEMP/venv/bin/pip" install --quiet "${MASTOS_INSTALL:-.}"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - name: Pull, reproduce and push
@@ -88,8 +92,11 @@ jobs:
           if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet; fi
           mkdir -p outputs
           dvc repro > outputs/repro.log 2>&1 || { echo "See outputs/repro.log on the runner."; exit 1; }
+          git diff --quiet -- '*dvc.lock' || { echo "The committed results are stale. Reproduce and commit them."; exit 1; }
           dvc push --quiet
       - name: Promote
         env:
           MLFLOW_TRACKING_TOKEN: ${{ secrets.MLFLOW_PROMOTION_TOKEN }}
-        run: mastos promote --summary "$GITHUB_STEP_SUMMARY"
+        run: |
+          mastos promote --summary "$GITHUB_STEP_SUMMARY" 2> outputs/gate.log ||
+            { echo "Not promoted. Errors, if any, are in outputs/gate.log on the runner."; exit 1; }

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 
-from tests.support.images import dicom, save_dicom
+from tests.support.images import dicom, save, save_dicom
 
 
 def read(path):
@@ -58,3 +58,22 @@ def test_coco_boxes_join_a_case_table_and_never_replace_one(tmp_path, mastos):
     wanted = ["patient_id", "site", "file", "lesion_type", "box_x", "box_height"]
     assert rows.loc[0, wanted].tolist() == ["007", "A", "images/1.png", "calcification", "1.0", "40.0"]
     assert mastos(*command, "--out", tmp_path / "cases.csv").code == 2
+
+
+def test_coco_keeps_a_tables_own_scale_and_only_the_lesions(tmp_path, mastos):
+    coco = {
+        "images": [{"id": n, "file_name": f"p{n}/CC.png", "width": 8, "height": 8} for n in (1, 2)],
+        "categories": [{"id": 1, "name": "non-calcified mass"}, {"id": 2, "name": "nipple"}],
+        "annotations": [{"image_id": n, "category_id": k, "bbox": [k, 1, 5, 5]} for n in (1, 2) for k in (1, 2)],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    (tmp_path / "who.csv").write_text("file,patient_id,spacing_mm,exclude_reason\np1/CC.png,1,0.07,no\np2/CC.png,2,,\n")
+    command = ["import", "coco", tmp_path / "coco.json", "--cases", tmp_path / "who.csv", "--spacing-mm", 0.2]
+    assert "--category" in mastos(*command, "--out", tmp_path / "cases.csv").err
+    command += ["--category", "non-calcified mass"]
+    assert mastos(*command, "--out", tmp_path / "cases.csv").code == 0
+    rows = read(tmp_path / "cases.csv")[["case_id", "spacing_mm", "lesion_type", "exclude_reason"]]
+    assert rows.to_numpy().tolist() == [["p1/CC.png", "0.07", "mass", ""], ["p2/CC.png", "0.2", "mass", ""]]
+    (tmp_path / "p1").mkdir()
+    save(tmp_path / "p1" / "CC.png", np.zeros((16, 16), np.uint8))
+    assert "expected 8 × 8 px, found 16 × 16 px" in mastos(*command, "--out", tmp_path / "again.csv").err

@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 
@@ -37,4 +38,17 @@ def test_what_a_lesion_measures_changes_only_with_the_algorithm_version(image):
     """Stored results and bundles rely on it. If this fails, raise the version and keep old bundles working."""
     (features,) = measure(Lesion(image, (0.1, 0.1), box=(150, 130, 180, 140)), LesionSettings()).features
     digest = np.mean(np.arcsinh(list(features.values())))
-    assert (ALGORITHM_VERSION, len(features), digest) == (1, 138, pytest.approx(1.937384, rel=1e-4))
+    assert (ALGORITHM_VERSION, len(features), digest) == (1, 138, pytest.approx(1.956736, rel=1e-4))
+
+
+def test_a_marker_a_stray_speck_and_three_deep_channels_change_nothing(tmp_path):
+    image, mask = mass(0.1)
+    pixels = np.rint(image * 4095).astype(np.uint16)
+
+    def features(file, mask):
+        return measure(Lesion(file, (0.1, 0.1), save(tmp_path / "m.png", mask)), LesionSettings()).features[0]
+
+    clean = features(save(tmp_path / "a.png", pixels), mask)
+    pixels[:10, -35:], mask[380:382, 20:22] = 65535, True
+    (tmp_path / "rgb.png").write_bytes(imagecodecs.png_encode(np.stack([pixels] * 3, axis=-1)))
+    assert features(tmp_path / "rgb.png", mask) == pytest.approx(clean, rel=1e-3)

@@ -234,3 +234,14 @@ def test_a_real_seg_gives_the_frame_that_refers_to_the_image(reference, tmp_path
     source = seg.PerFrameFunctionalGroupsSequence[2].DerivationImageSequence[0].SourceImageSequence[0]
     image = dicom(np.eye(512), SOPInstanceUID=source.ReferencedSOPInstanceUID)
     assert (read_mask(path, read_mammogram(save_dicom(tmp_path / "a.dcm", image))) == seg.pixel_array[2]).all()
+
+
+def test_a_mirrored_mask_is_refused_on_an_image_without_axes(tmp_path):
+    image = read_mammogram(save(tmp_path / "a.png", STORED), SCALE)
+    mask = SimpleITK.GetImageFromArray(MASK.astype(np.uint8))
+    mask.SetDirection((-1, 0, 0, -1))
+    SimpleITK.WriteImage(mask, tmp_path / "nibabel.nii")
+    assert (read_mask(tmp_path / "nibabel.nii", image) == MASK).all()
+    SimpleITK.WriteImage(SimpleITK.Flip(mask, [False, True]), tmp_path / "mirrored.nii")
+    with pytest.raises(InputError, match="direction"):
+        read_mask(tmp_path / "mirrored.nii", image)

@@ -71,13 +71,15 @@ def test_a_patch_has_square_pixels_and_the_lesions_true_size(steps):
     patch = cut_patch(mammogram(image, (0.05 * steps[0], 0.05 * steps[1])), mask, 0.2)
     assert patch.mask.sum() * 0.2**2 == pytest.approx(np.pi * 5 * 7, rel=0.02)
     assert [patch.mask.any(axis=axis).sum() * 0.2 for axis in (1, 0)] == pytest.approx([10, 14], abs=0.45)
-    assert patch.pixels[patch.mask].mean() == pytest.approx(image[mask].mean(), abs=0.003)
+    low, high = np.percentile(mass(0.05)[0][100:700, 140:820], [1, 99])
+    assert patch.pixels[patch.mask].mean() == pytest.approx((image[mask].mean() - low) / (high - low), abs=0.01)
 
 
 def test_detail_finer_than_the_new_pixels_does_not_alias():
     stripes = np.tile(0.5 + 0.4 * np.sin(np.arange(1000) * 2 * np.pi / 3.7), (800, 1))
-    patch = cut_patch(mammogram(stripes, (0.05, 0.05)), mass(0.05)[1], 0.2)
-    assert patch.pixels[patch.mask].std() < 0.03
+    mask = mass(0.05)[1]
+    patch = cut_patch(mammogram(stripes + ~mask, (0.05, 0.05)), mask, 0.2)
+    assert patch.pixels[patch.signed_distance_mm() < -1].std() < 0.03
 
 
 def test_perturbations_grow_shrink_and_move_the_mask():

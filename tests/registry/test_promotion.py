@@ -8,6 +8,8 @@ import pytest
 from mlflow import MlflowClient
 
 from mastos.registry import promotion
+from mastos.tasks.looks import read_ledger
+from mastos.tasks.study import open_study
 from tests.support.studies import TASK
 
 NAME = f"trial-{TASK}"
@@ -66,6 +68,12 @@ def test_retrying_and_a_lowered_bar_are_visible(study, mastos, tmp_path):
     for text in (done.out, (tmp_path / "summary.md").read_text(), mastos("history", TASK).out):
         assert "has judged 2 models, under 3 policies (3 counting its earlier versions)" in text
         assert "The policy changed after a look that gave fail: removed {check: auroc" in text
+
+
+def test_discarding_an_attempt_does_not_erase_its_look(three_models, tmp_path):
+    study = three_models.copy(tmp_path / "trial")
+    study.switch("first")
+    assert (len(study.json("looks.json")), len(read_ledger(open_study(study.root).task(TASK)))) == (1, 3)
 
 
 def test_a_stored_verdict_is_not_trusted(study, mastos):
@@ -188,6 +196,11 @@ def test_a_change_is_judged_by_the_base_branchs_bar(study, mastos):
     assert mastos("gate", "--base", "strict").code == 1
     assert mastos("gate", "--base", "first").code == 0
     assert study.json("gate/verdict.json")["checks"][0]["patients"] == 300
+    params, manifest = study.root / "params.yaml", study.outputs / "manifests" / "external.csv"
+    manifest.write_text("".join(manifest.read_text().splitlines(True)[:-2]))
+    assert "2 gone or changed" in mastos("gate", "--base", "first").err
+    params.write_text(params.read_text().replace("study: trial", "study: other"))
+    assert "Rename it in a pull request of its own" in mastos("gate", "--base", "first").err
     study.switch("first")
     done = mastos("gate", "--base", "second")
     assert done.code == 2

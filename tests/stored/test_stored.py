@@ -11,7 +11,7 @@ import pytest
 
 from mastos.registry.history import event_of, history_lines
 from mastos.report.index import write_index
-from mastos.tasks.looks import read_ledger
+from mastos.tasks.looks import read_looks
 from tests.support.images import mass, save
 
 V1 = Path(__file__).with_name("v1")
@@ -33,7 +33,7 @@ def test_a_verdict_still_shows(tmp_path):
 
 
 def test_looks_and_history_still_read():
-    (look,) = read_ledger(SimpleNamespace(output=V1.joinpath))
+    (look,) = read_looks(V1 / "looks.json")
     runs = [
         SimpleNamespace(data=SimpleNamespace(tags=tags), info=SimpleNamespace(start_time=0, run_id="run"))
         for tags in json.loads((V1 / "history.json").read_text())

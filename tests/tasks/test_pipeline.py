@@ -122,6 +122,8 @@ def test_predict_on_files_with_a_mask_or_a_box(study, mastos, tmp_path):
     assert "--spacing-mm" in mastos(*command, "--mask", mask).err
     assert "a mask, a box or a seed point" in mastos(*command, "--spacing-mm", 0.3).err
     assert mastos(*command, "--box", "40,80,80,80", "--spacing-mm", 0.3).code == 0
+    assert "one `mask` for each image" in mastos(*command, image, "--mask", mask).err
+    assert "2 of 2 cases" in mastos(*command, image, *["--mask", mask] * 2, "--mpp", 300).out
     assert mastos(*command, "--mask", mask, "--mpp", 300).code == 0
     (row,) = pd.read_csv(tmp_path / "predictions.csv").itertuples()
     assert (row.case_id, row.status, row.synthetic) == (image.stem, "ok", True)

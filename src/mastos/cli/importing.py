@@ -17,7 +17,11 @@ SpacingY = Annotated[float | None, typer.Option(help="Distance between rows in m
 def _write(rows: "pd.DataFrame", out: Path, **scale: float | None) -> None:
     from mastos.cohort.importers.output import write_cases
 
-    write_cases(rows.assign(**{name: value for name, value in scale.items() if value is not None}), out)
+    unscaled = rows["spacing_mm"].fillna("") == "" if "spacing_mm" in rows else slice(None)
+    for name, value in scale.items():
+        if value is not None:
+            rows.loc[unscaled, name] = str(value)
+    write_cases(rows, out)
     excluded = rows["exclude_reason"][rows["exclude_reason"] != ""]
     print(f"Wrote {out}: {len(rows)} rows, {rows['case_id'][rows['exclude_reason'] == ''].nunique()} cases to use.")
     for reason, count in excluded.value_counts().items():
@@ -36,7 +40,7 @@ def cmmd(
     rows = import_cmmd(workbook, metadata)
     _write(rows, out)
     if absent := int(((rows["file"] == "") & (rows["exclude_reason"] == "")).sum()):
-        print(f"{absent} cases have no image. Download them from TCIA, and give --metadata.")
+        print(f"{absent} cases have no image. --metadata must be TCIA's metadata.csv, beside the CMMD folder.")
     print("CMMD marks no lesions: add a mask or a box to each row that you use.")
 
 
@@ -61,12 +65,18 @@ def coco(
     cases: Annotated[Path | None, typer.Option(help="A table of file, patient_id, label and more, to join.")] = None,
     images: Annotated[Path | None, typer.Option(help="The images' folder. Default: the JSON file's.")] = None,
     site: Annotated[str | None, typer.Option(help="The site, where --cases has no such column.")] = None,
+    category: Annotated[list[str] | None, typer.Option(help="A category that is a lesion. Repeat it for more.")] = None,
     spacing_mm: Spacing = None,
     spacing_y_mm: SpacingY = None,
 ) -> None:
     """Any images with COCO boxes."""
     from mastos.cohort.importers.coco import import_coco
 
-    _write(import_coco(annotations, images, cases, site), out, spacing_mm=spacing_mm, spacing_y_mm=spacing_y_mm)
+    _write(
+        import_coco(annotations, images, cases, site, category or []),
+        out,
+        spacing_mm=spacing_mm,
+        spacing_y_mm=spacing_y_mm,
+    )
     if cases is None:
         print("COCO does not say whose an image is. Fill in patient_id and label, or give --cases.")

@@ -80,7 +80,7 @@ def predict(
         if bundle.card.task != task:
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictions = predict_table(bundle, load_predictor(bundle), table, out / "overlays")
-    write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "not promoted"))
+    write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
 
     predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")

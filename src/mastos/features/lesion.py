@@ -9,7 +9,7 @@ from mastos.features.settings import LesionSettings
 from mastos.imaging.mammogram import read_mammogram, read_mask
 from mastos.imaging.patch import Patch, cut_patch, perturb
 from mastos.imaging.raster import Spacing
-from mastos.imaging.segmentation import Box, Point, segment
+from mastos.imaging.segmentation import Box, Point, segment, without_strays
 from mastos.runtime.arrays import Bools
 from mastos.runtime.errors import bad_input
 
@@ -41,6 +41,7 @@ def measure(lesion: Lesion, settings: LesionSettings) -> Measurement:
     image = read_mammogram(lesion.file, lesion.spacing_mm)
     if lesion.mask:
         mask = read_mask(lesion.mask, image, lesion.mask_segment)
+        mask = mask if lesion.calcification else without_strays(mask, image.spacing_mm)
     else:
         mask = segment(image, settings.segmentation, lesion.box, lesion.seed, lesion.calcification)
     if not mask.any() or image.pixels[mask].min() == image.pixels[mask].max():

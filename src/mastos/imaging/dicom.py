@@ -59,7 +59,9 @@ def read_dicom(path: Path) -> Raster:
         # A conformant file states one inversion in both tags.
         if photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
             pixels = float(pixels.max()) - pixels
-    return Raster(pixels, _spacings(dataset), instance_uid=dataset.get("SOPInstanceUID"))
+    cosines = dataset.get("ImageOrientationPatient")
+    direction = tuple(float(cosines[index]) for index in (0, 3, 1, 4)) if cosines else None
+    return Raster(pixels, _spacings(dataset), direction=direction, instance_uid=dataset.get("SOPInstanceUID"))
 
 
 def _spacings(dataset: Dataset) -> tuple[Spacing, ...]:

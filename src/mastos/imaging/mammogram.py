@@ -86,9 +86,11 @@ def _geometry_mismatch(shape: tuple[int, ...], mask: Raster, image: Mammogram) -
     allowed = (image.spacing_mm, *source.spacings, *([(1.0, 1.0)] if source.origin is None else []))
     if mask.spacings and not any(np.allclose(mask.spacings[0], other, rtol=0.01) for other in allowed):
         return f"a mask at its image's {image.spacing_mm[1]:g} mm", f"{mask.spacings[0][1]:g} mm"
+    # On an image without axes, tools write the identity: in DICOM's convention, or negated in NIfTI's.
+    upright = tuple(np.sign(mask.direction[0] or 1) * np.array([1, 0, 0, 1])) if mask.direction else None
     for name, own, wanted, slack in (
         ("origin", mask.origin, source.origin, min(image.spacing_mm) / 2),
-        ("direction", mask.direction, source.direction, 1e-3),
+        ("direction", mask.direction, source.direction or upright, 1e-3),
     ):
         if own and wanted and not np.allclose(own, wanted, rtol=0, atol=slack):
             return f"a mask with its image's {name} {np.round(wanted, 3)}", f"{np.round(own, 3)}"

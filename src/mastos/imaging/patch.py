@@ -18,6 +18,7 @@ _FEWEST_PIXELS = 9
 @dataclass(frozen=True)
 class Patch:
     pixels: Floats
+    """With their 1st and 99th percentiles at 0 and 1."""
     mask: Bools
     pixel_mm: float
 
@@ -30,7 +31,7 @@ class Patch:
 
 def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
     # MONAI takes seconds to import, which a run that finds every case done need not spend.
-    from monai.transforms import BorderPad, Compose, CropForegroundd, GaussianSmooth, SpatialCrop
+    from monai.transforms import BorderPad, Compose, CropForegroundd, GaussianSmooth, ScaleIntensityRange, SpatialCrop
 
     spacing = np.array(image.spacing_mm)
     crop = CropForegroundd(
@@ -48,8 +49,12 @@ def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
         smooth = GaussianSmooth(np.maximum(blur, 0.01).tolist())
         unpad = SpatialCrop(roi_slices=[slice(border, border + length) for length in inside.shape])
         pixels = Compose([BorderPad(border, mode="edge"), smooth, unpad])(pixels)
+    resampled = _resample(np.asarray(pixels[0]), image.spacing_mm, pixel_mm, size, SimpleITK.sitkBSpline)
+    # By the patch alone: a marker or a hot pixel elsewhere on the film must not change the lesion.
+    low, high = np.percentile(resampled, [1, 99])
+    scale = ScaleIntensityRange(low, high if high > low else resampled.max(), 0, 1, dtype=np.float64)
     patch = Patch(
-        _resample(np.asarray(pixels[0]), image.spacing_mm, pixel_mm, size, SimpleITK.sitkBSpline),
+        np.asarray(scale(resampled)),
         # Rounded, or float noise would decide the many exact ties of a whole-number reduction.
         _resample(inside, image.spacing_mm, pixel_mm, size, SimpleITK.sitkLinear).round(6) >= 0.5,
         pixel_mm,

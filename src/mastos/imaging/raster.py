@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import SimpleITK
 from PIL import Image, UnidentifiedImageError
@@ -60,8 +61,13 @@ def check_extent(path: Path, rows: int, columns: int, frames: int = 1) -> None:
 
 def read_picture(path: Path) -> Raster:
     """PNG, TIFF, PGM, JPEG or BMP; colour stays as three channels. Their dpi is no scale, and is ignored."""
-    with Image.open(io.BytesIO(path.read_bytes())) as image:
+    content = path.read_bytes()
+    with Image.open(io.BytesIO(content)) as image:
         check_extent(path, image.height, image.width, getattr(image, "n_frames", 1))
+        # Pillow keeps only the upper byte of 16-bit channels.
+        if len(image.getbands()) > 1 and image.format in ("PNG", "TIFF") and ";16" in str(image.tile[0].args):
+            deep = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(content)
+            return Raster(deep[..., :3] if deep.shape[2] > 2 else deep[..., 0])
         if image.mode not in ("1", "L", "F") and not image.mode.startswith("I"):
             colour = np.asarray(image.convert("RGBA"))
             return Raster(colour[..., :3] * (colour[..., 3:] > 0))

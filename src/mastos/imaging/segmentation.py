@@ -25,6 +25,7 @@ _SMALLEST_SIDE_PX = 4
 _GROWING_MM = 0.2
 _LARGEST_CALCIFICATION_MM = 1.5
 _CLUSTER_GAP_MM = 5.0
+_STRAY_SHARE = 0.02
 
 
 def segment(
@@ -59,6 +60,20 @@ def segment(
     else:
         mask[window] = trace_contour(crop) if settings.method == "contour" else inscribed_ellipse(crop.shape)
     return mask
+
+
+def without_strays(mask: Bools, spacing: Spacing) -> Bools:
+    """Drop the tiny, distant specks that a slip of the brush leaves. One would stretch the lesion to itself."""
+    (extent,) = ndimage.find_objects(mask.astype(np.uint8))
+    parts, count = ndimage.label(mask[extent], np.ones((3, 3)))
+    if count == 1:
+        return mask
+    sizes = np.bincount(parts.ravel())[1:]
+    large = np.isin(parts, 1 + np.flatnonzero(sizes >= _STRAY_SHARE * sizes.max()))
+    near = ndimage.distance_transform_edt(~large, sampling=spacing) <= _CLUSTER_GAP_MM
+    kept = np.zeros_like(mask)
+    kept[extent] = np.isin(parts, parts[near & mask[extent]])
+    return kept
 
 
 def _window(box: Box, rows: int, columns: int) -> Window:

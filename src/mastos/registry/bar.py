@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mastos.cohort.settings import CohortSettings
-from mastos.runtime.errors import bad_input
+from mastos.cohort.tables import read_stored
+from mastos.runtime.errors import MachineError, bad_input
+from mastos.runtime.privacy import disable_telemetry
 from mastos.runtime.programs import git
 from mastos.runtime.settings import read_yaml, validate
 from mastos.tasks.study import Study, StudyTask
@@ -37,6 +39,31 @@ def base_tasks(study: Study, revision: str) -> list[str]:
     return list(params.get("tasks", [])) if isinstance(params, dict) else []
 
 
+def _dropped_cases(run: StudyTask, revision: str) -> int:
+    """Excluding or relabelling the hard cases would lower the bar too."""
+    lock = f"pipelines/{run.task.name}/dvc.lock"
+    if git(run.root, "show", "--end-of-options", f"{revision}:./{lock}") is None:
+        return 0
+    with tempfile.TemporaryDirectory() as scratch:
+        name, copy = run.manifest("external").relative_to(run.root).as_posix(), Path(scratch) / "external.csv"
+        disable_telemetry()
+        import dvc.api
+        from dvc.exceptions import DvcException
+
+        try:
+            copy.write_bytes(
+                dvc.api.read(name, str(run.root), rev=git(run.root, "rev-parse", f"{revision}^{{commit}}"), mode="rb")
+            )
+        except (DvcException, FileNotFoundError) as error:
+            raise MachineError(
+                f"The external manifest of {revision} is not in DVC's cache or remote. Push it."
+            ) from error
+        before, now = read_stored(copy), read_stored(run.manifest("external"))
+    return len(
+        {*zip(before["case_id"], before["label"], strict=True)} - {*zip(now["case_id"], now["label"], strict=True)}
+    )
+
+
 def bar_for(run: StudyTask, revision: str | None) -> Bar:
     if revision is None:
         return Bar(read_policy(run.policy))
@@ -60,6 +87,15 @@ def bar_for(run: StudyTask, revision: str | None) -> Bar:
             "another",
             remedy,
             run.root / "params.yaml",
+        )
+    if params.get("study") != run.study.study:
+        expected = f"the study {params.get('study')!r}, whose champion is the one to match"
+        raise bad_input(
+            expected, repr(run.study.study), "Rename it in a pull request of its own.", run.root / "params.yaml"
+        )
+    if dropped := _dropped_cases(run, revision):
+        raise bad_input(
+            f"every held-out case of {revision}, with its label", f"{dropped} gone or changed", remedy, run.data
         )
     path = run.policy.relative_to(run.root).as_posix()
     policy = validate(Policy, _at(run.root, revision, path), f"{revision}:{path}")

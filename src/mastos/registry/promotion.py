@@ -54,6 +54,8 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
     look = judged.look()
     notes = [*bar.notes, *history.notes_on(events, look)]
     notes += [f"Compared with the champion, version {_number(champion)}."] * bool(is_rival)
+    kind = "the study's own" if registry.artifact_root else "the team's"
+    notes += [f"There is no champion in {kind} registry to compare with."] * (champion is None)
     notes += ["The cross-site study has also read the held-out sites."] * run.output("cross_site").exists()
     run_id = history.begin(registry, run, action, look)
     history.log_evidence(registry, run_id, judged)
@@ -63,6 +65,9 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
 
 
 def gate(run: StudyTask, base: str | None = None) -> Decision:
+    if not is_shared() and _is_real_data_in_ci(run):
+        remedy = "A runner's own registry has no champion to compare with. Set MLFLOW_TRACKING_URI."
+        raise bad_input("the team's MLflow server for a gate in CI", "the embedded registry", remedy)
     with connect(run.root) as registry:
         trial = _try(registry, run, "gate", base)
         passed = trial.judged.verdict.verdict == "pass"
@@ -70,16 +75,14 @@ def gate(run: StudyTask, base: str | None = None) -> Decision:
     return Decision(trial.judged, trial.notes, passed)
 
 
-def _needs_a_server(run: StudyTask) -> bool:
-    """On GitHub Actions always. In any other CI, a synthetic model may still try the machinery out."""
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        return True
+def _is_real_data_in_ci(run: StudyTask) -> bool:
     in_ci = os.environ.get("CI", "").lower() in ("true", "1")
     return in_ci and not open_bundle(run.output("model")).card.provenance.synthetic
 
 
 def promote(run: StudyTask) -> Decision:
-    if not is_shared() and _needs_a_server(run):
+    # Outside GitHub Actions, a synthetic model may try the machinery out in CI.
+    if not is_shared() and (os.environ.get("GITHUB_ACTIONS") == "true" or _is_real_data_in_ci(run)):
         remedy = "A champion stored on a runner is lost with it. Set MLFLOW_TRACKING_URI to the team's server."
         raise bad_input("an MLflow server for a promotion in CI", "the embedded registry", remedy)
     with connect(run.root) as registry:

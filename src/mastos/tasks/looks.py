@@ -3,6 +3,7 @@
 import datetime
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from mastos.runtime.errors import bad_input
@@ -58,20 +59,30 @@ def look_at(run: StudyTask, bundle: str, table: Predictions, verdict: Verdict, h
     )
 
 
-def read_ledger(run: StudyTask) -> list[Look]:
-    """The looks that `dvc repro` took. `gate` and `promote` copy them to the registry."""
-    path = run.output("looks.json")
+def read_looks(path: Path) -> list[Look]:
     stored = read_json(path) if path.exists() else []
     if any(entry.get("format_version") != FORMAT_VERSION for entry in stored):
         raise bad_input(f"format {FORMAT_VERSION}", "a newer one", "Upgrade Mastos.", path)
     return [validate(Look, entry, path) for entry in stored]
 
 
+def _copies(run: StudyTask) -> tuple[Path, Path]:
+    """The first travels to colleagues by DVC. The second survives a `dvc checkout` that discards an attempt."""
+    return run.output("looks.json"), run.output(".looks-here.json")
+
+
+def read_ledger(run: StudyTask) -> list[Look]:
+    """The looks that `dvc repro` took. `gate` and `promote` copy them to the registry."""
+    looks = {(look.time, look.subject): look for path in _copies(run) for look in read_looks(path)}
+    return [looks[key] for key in sorted(looks)]
+
+
 def add_to_ledger(run: StudyTask, look: Look) -> list[Look]:
     looks = read_ledger(run)
     if not looks or looks[-1].subject != look.subject:
         looks.append(look)
-    write_json(run.output("looks.json"), [entry.model_dump(mode="json") for entry in looks])
+    for path in _copies(run):
+        write_json(path, [entry.model_dump(mode="json") for entry in looks])
     return looks
 
 

@@ -12,9 +12,12 @@ from mastos.cohort.files import names_of
 from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
+from mastos.imaging.formats import has_no_scale
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.catalog import Predictor
 from mastos.tasks.manifests import keep_covariates_apart
+
+_FOR_ALL_ROWS = ("spacing_mm", "lesion_type", "mask_segment")
 
 
 def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
@@ -25,7 +28,7 @@ def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
                 "one case table, or images", f"{len(inputs)} inputs, with a table", "Run once for each table."
             )
         table = read_table(inputs[0], (), hints=(*ID_COLUMNS, "file"))
-        if stray := set(options) - {"spacing_mm", "lesion_type"}:
+        if stray := set(options) - set(_FOR_ALL_ROWS):
             raise bad_input("lesions in the table's columns", f"an option for `{min(stray)}`", "Remove it.", table.path)
     else:
         files = [str(path.absolute()) for path in inputs]
@@ -33,13 +36,15 @@ def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
             Path("command line"), pd.DataFrame({"file": files}, index=range(1, len(files) + 1), dtype=str), {}
         )
     for column, cells in options.items():
-        if len(cells) not in (1, len(table.frame)):
-            raise bad_input(
-                f"`{column}` once, or once for each image", f"it {len(cells)} times", "Correct the options."
-            )
-        stated = pd.Series(cells * len(table.frame) if len(cells) == 1 else cells, index=table.frame.index, dtype=str)
+        if len(cells) != (1 if column in _FOR_ALL_ROWS else len(table.frame)):
+            found = f"{len(cells)} for {len(table.frame)} images"
+            raise bad_input(f"one `{column}` for each image", found, "Repeat the option, in the images' order.")
+        stated = pd.Series(cells[0] if column in _FOR_ALL_ROWS else cells, index=table.frame.index, dtype=str)
+        # Among files that hold a scale and files that cannot, the option is meant for the second kind.
+        if column == "spacing_mm" and (flat := table.text("file").map(has_no_scale).astype(bool)).any():
+            stated = stated.where(flat, "")
         table = replace(
-            table, frame=table.frame.assign(**{column: table.text(column).where(table.text(column) != "", stated)})
+            table, frame=table.frame.assign(**{column: table.text(column).replace("", None).fillna(stated)})
         )
     return table
 
@@ -55,7 +60,10 @@ def _with_ids(table: Table) -> Table:
     frame = keep_covariates_apart(table.frame)
     if "case_id" not in frame:
         if "file" in frame:
-            frame = frame.assign(case_id=names_of(frame["file"]))
+            names = names_of(frame["file"])
+            # Two lesions on one image are two cases, unless a case_id says otherwise.
+            numbers = (names.groupby(names).cumcount() + 1).astype(str)
+            frame = frame.assign(case_id=names.mask(names.duplicated(keep=False), names + "-" + numbers))
         elif "patient_id" in frame:
             frame = frame.assign(case_id=frame["patient_id"])
     table = replace(table, frame=frame.assign(**{column: "" for column in ID_COLUMNS[1:] if column not in frame}))

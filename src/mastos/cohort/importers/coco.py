@@ -1,13 +1,19 @@
 """Boxes from a COCO annotation file."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from PIL import Image, UnidentifiedImageError
 from pydantic import BaseModel
 
+from mastos.cohort.cases import set_aside
 from mastos.cohort.files import locate, names_of
 from mastos.cohort.tables import read_table
-from mastos.runtime.errors import Problem, raise_all
+from mastos.imaging.formats import has_no_scale
+from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.runtime.files import read_json
 from mastos.runtime.settings import validate
 
@@ -17,6 +23,8 @@ BOX_COLUMNS = ["box_x", "box_y", "box_width", "box_height"]
 class _Image(BaseModel):
     id: int | str
     file_name: str
+    width: int | None = None
+    height: int | None = None
 
 
 class _Category(BaseModel):
@@ -36,39 +44,59 @@ class _Coco(BaseModel):
     categories: list[_Category] = []
 
 
-def read_boxes(path: Path, images: Path | None = None) -> pd.DataFrame:
+def read_boxes(path: Path, images: Path | None = None, categories: Sequence[str] = ()) -> pd.DataFrame:
     """One row a box, and one excluded row for an image without any."""
     coco = validate(_Coco, read_json(path), path)
     files = {
         image.id: ((images or path.parent) / image.file_name.replace("\\", "/")).absolute() for image in coco.images
     }
     names: dict[int | str | None, str] = {category.id: category.name for category in coco.categories}
-    raise_all(
-        Problem("an image for each annotation", f"none with id {box.image_id}", "Export the file again.", path)
-        for box in coco.annotations
-        if box.image_id not in files
-    )
+    raise_all(_faults(coco, path, files))
+    annotations = [box for box in coco.annotations if not categories or names.get(box.category_id) in categories]
+    used = {names.get(box.category_id, "") for box in annotations}
+    if set(categories) - set(names.values()) or (not categories and len(used) > 1):
+        remedy = "Name each category that is a lesion with --category."
+        raise bad_input("the lesions' categories", ", ".join(sorted(names.values())), remedy, path)
     rows = [
         {
             "file": str(files[box.image_id]),
             **dict(zip(BOX_COLUMNS, box.bbox, strict=True)),
             "category": names.get(box.category_id, ""),
         }
-        for box in coco.annotations
+        for box in annotations
     ]
-    boxed = {box.image_id for box in coco.annotations}
+    boxed = {box.image_id for box in annotations}
     rows += [{"file": str(file), "exclude_reason": "no box"} for key, file in files.items() if key not in boxed]
     boxes = pd.DataFrame(rows, columns=["file", *BOX_COLUMNS, "category", "exclude_reason"])
     boxes = boxes.astype({"category": str, "exclude_reason": str}).fillna({"category": "", "exclude_reason": ""})
-    calcified = boxes["category"].str.contains("calc", case=False)
+    calcified = boxes["category"].str.contains("calc", case=False) & ~boxes["category"].str.contains("mass", case=False)
     return boxes.assign(lesion_type=calcified.map({True: "calcification", False: "mass"})).sort_values(
         ["file", "box_x"]
     )
 
 
-def import_coco(path: Path, images: Path | None, cases: Path | None, site: str | None) -> pd.DataFrame:
+def _faults(coco: _Coco, path: Path, files: dict[int | str, Path]) -> Iterator[Problem]:
+    if len(files) < len(coco.images):
+        yield Problem("an id of its own for each image", "one used twice", "Export the file again.", path)
+    for box in coco.annotations:
+        if box.image_id not in files:
+            yield Problem(
+                "an image for each annotation", f"none with id {box.image_id}", "Export the file again.", path
+            )
+    for image in coco.images:
+        if image.width and has_no_scale(image.file_name):
+            # A file that is absent or unreadable is reported with its case.
+            with suppress(FileNotFoundError, UnidentifiedImageError), Image.open(files[image.id]) as picture:
+                if picture.size != (image.width, image.height):
+                    expected, found = f"{image.width} × {image.height} px", f"{picture.width} × {picture.height} px"
+                    yield Problem(expected, found, "Use the images that the boxes were drawn on.", files[image.id])
+
+
+def import_coco(
+    path: Path, images: Path | None, cases: Path | None, site: str | None, categories: Sequence[str]
+) -> pd.DataFrame:
     """Join boxes to a table that says whose each image is. Without one, `patient_id` is left to fill in."""
-    boxes = read_boxes(path, images).reset_index(drop=True)
+    boxes = read_boxes(path, images, categories).reset_index(drop=True)
     if cases is None:
         return boxes.assign(case_id=names_of(boxes["file"]), patient_id="", site=site or "", label="")
 
@@ -95,11 +123,13 @@ def import_coco(path: Path, images: Path | None, cases: Path | None, site: str |
         file=files.mask(files == "", locate(table, "file"))
     )
     own = own.assign(mask=locate(table, "mask")) if "mask" in own else own
+    own = own.assign(exclude_reason=set_aside(table).excluded["exclude_reason"])
     rows = own.merge(boxes, on="file", how="outer", suffixes=("", "_coco"), indicator=True)
-    reason = rows["_merge"].map({"left_only": "no box", "right_only": "not in the case table", "both": ""}).astype(str)
-    for column in ("exclude_reason_coco", "exclude_reason"):
-        if column in rows:
-            reason = rows[column].fillna("").where(rows[column].fillna("") != "", reason)
+    reason = pd.Series("", index=rows.index)
+    masked = rows["mask"].fillna("") != "" if "mask" in rows else False
+    reason[rows["box_x"].isna() & ~np.asarray(masked)] = "no box"
+    reason[rows["_merge"] == "right_only"] = "not in the case table"
+    reason = rows["exclude_reason"].fillna("").replace("", None).fillna(reason)
     rows = rows.drop(columns=[c for c in rows if c == "_merge" or c.endswith("_coco")]).assign(exclude_reason=reason)
     defaults = {"case_id": names_of(rows["file"]), "site": site or "", "label": ""}
     return rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
