@@ -37,6 +37,7 @@ def study_files(tasks: list[str]) -> list[str]:
 def _params(name: str, tasks: list[str], demo: bool) -> str:
     yaml = YAML()
     yaml.width = 200
+    yaml.representer.add_representer(type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null"))
     params = yaml.load(read_text(template() / "params.yaml"))
     params["study"] = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_") or "study"
     params["tasks"][:] = tasks
@@ -73,6 +74,8 @@ def init_study(root: Path, tasks: list[str], demo: bool) -> None:
         raise MachineError(f"`git init` failed in {root}. Mastos needs git 2.28 or later.")
     dvc(root, "init")
     shutil.copyfile(template() / ".dvc" / "config", root / ".dvc" / "config")
+    # `dvc init` staged its own empty version, which would leave a clone's analytics on.
+    git(root, "add", ".dvc/config")
     for task in tasks:
         (root / "data" / task).mkdir(parents=True, exist_ok=True)
     if demo:
