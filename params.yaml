@@ -9,7 +9,7 @@ mammo_subtype:
   split:
     folds: 5
     keep_whole: patient  # Or site: what no two folds share.
-    hold_out_from: null  # With one site only: hold out the patients first seen from this date on.
+    hold_out_from: null  # With one site only: hold out patients first seen from, say, "2024-02-01" (in quotes).
     patient_ids_per_site: false  # True if each site numbers its own patients.
     mix_label_rules: false
   cross_site:

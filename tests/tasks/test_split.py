@@ -138,6 +138,8 @@ def test_labels_join_the_cases_with_their_rule(study, cases, split, mastos):
 
 def test_later_patients_are_held_out_whole_as_local_evidence(study, cases, split):
     study.set({"external_sites": [], "split.hold_out_from": datetime.date(2024, 1, 1)})
+    assert "in quotes" in split(cases).err
+    study.set({"split.hold_out_from": "2024-01-01"})
     cases = cases.assign(site="A", date=["2023-12-31"] * 24 + ["2024-01-01"] * 12)
     cases.loc[35, "patient_id"] = "001"
     done = split(cases)

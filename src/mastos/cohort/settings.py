@@ -3,7 +3,7 @@
 import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from mastos.cohort.names import key
 from mastos.runtime.settings import Settings
@@ -20,6 +20,13 @@ class SplitSettings(Settings):
     """For a lab with one site: patients first seen on or after this `date` are held out, as local evidence."""
     patient_ids_per_site: bool = False
     mix_label_rules: bool = False
+
+    @field_validator("hold_out_from", mode="before")
+    @classmethod
+    def _quoted(cls, stated: object) -> object:
+        if stated is not None and not isinstance(stated, str):
+            raise ValueError('Write it in quotes, as "2024-02-01": DVC cannot read a bare date')
+        return stated
 
 
 class CrossSiteSettings(Settings):
