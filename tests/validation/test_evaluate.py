@@ -99,6 +99,11 @@ def test_bad_cells_name_their_row(evaluate, column, value, message):
     assert message in done.err
 
 
+def test_a_table_without_held_out_cases_says_so(evaluate):
+    done = evaluate(classifier(200).assign(cohort="internal"), AUROC)
+    assert (done.code, [reason[:19] for reason in done.verdict["reasons"]]) == (1, ["No case is held out"])
+
+
 def test_sites_that_number_their_own_patients_must_say_so(evaluate):
     table = [classifier(60, site=site).assign(case_id=range(60), patient_id=range(60)) for site in "AB"]
     assert "patient_ids_per_site" in evaluate(table, AUROC).err

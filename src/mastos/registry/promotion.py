@@ -45,7 +45,8 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
         require_current(run, bar.own_code)
         champion = aliased(registry, run.model_name)
         is_rival = champion and champion.tags.get(BUNDLE_TAG) != open_bundle(run.output("model")).id
-        judged = judge(run, bar.policy, run_champion(registry, run, champion) if is_rival else None, bar.sites)
+        rival = run_champion(registry, run, champion) if is_rival else None
+        judged = judge(run, bar.policy, rival, bar.sites)
     except InputError as error:
         # What was expected names no case. What was found might.
         note = "Expected " + "; ".join(dict.fromkeys(p.expected for p in error.problems if not p.rows)) + "."
@@ -53,7 +54,7 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
         raise
     look = judged.look()
     notes = [*bar.notes, *history.notes_on(events, look)]
-    notes += [f"Compared with the champion, version {_number(champion)}."] * bool(is_rival)
+    notes += [f"Compared with the champion, version {_number(champion)}."] * (rival is not None)
     kind = "the study's own" if registry.artifact_root else "the team's"
     notes += [f"There is no champion in {kind} registry to compare with."] * (champion is None)
     notes += ["The cross-site study has also read the held-out sites."] * run.output("cross_site").exists()

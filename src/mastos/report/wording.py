@@ -80,6 +80,8 @@ def more_patients(result: Result) -> str:
 
 def reasons(verdict: Verdict) -> list[str]:
     """What decided the verdict, the worst first."""
+    if not any(result.patients for result in verdict.checks):
+        return ["No case is held out, so there is nothing to judge. Internal rows never count."]
     if verdict.verdict != "pass":
         return [reason(r) for status in ("fail", "insufficient") for r in verdict.checks if r.status == status]
     cleared = [r for r in verdict.checks if r.status == "pass" and r.low is not None]
