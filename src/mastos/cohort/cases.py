@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from mastos.cohort.consistency import one_site_a_patient, one_spelling, one_value_each, with_site
+from mastos.cohort.consistency import join_keys, one_site_a_patient, one_spelling, one_value_each, with_site
 from mastos.cohort.contracts import check_contracts
 from mastos.cohort.names import key
 from mastos.cohort.settings import CohortSettings
+from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
 
@@ -27,7 +28,7 @@ class Cases:
 
 
 def find_table(folder: Path, stem: str = "cases") -> Path | None:
-    found = [path for suffix in (".csv", ".tsv", ".xlsx") if (path := folder / f"{stem}{suffix}").is_file()]
+    found = [path for suffix in STUDY_TABLE_SUFFIXES if (path := folder / f"{stem}{suffix}").is_file()]
     if len(found) > 1:
         raise bad_input(f"one {stem} table", " and ".join(p.name for p in found), "Keep the current one.", folder)
     return found[0] if found else None
@@ -53,13 +54,10 @@ def set_aside(table: Table) -> Cases:
 
 def _join_labels(table: Table, labels: Table) -> Table:
     """Take labels from the output of `mastos labels`. A patient whom the rule left unsettled is excluded."""
-    by = [column for column in ("site", "patient_id") if column in labels.frame]
-    own, patients = (frame[by].agg("\n".join, axis=1) for frame in (table.frame, labels.frame))
+    remedy = "Give `mastos labels` a table with a `site` column or, if it is one patient, correct the site."
+    own, patients = join_keys(table, labels, "patient_id", remedy)
     repeated = labels.frame["patient_id"][patients.duplicated(keep=False)]
     raise_all(labels.problems(repeated, "patient_id", "one row a patient", "Keep one."))
-    if (table.frame["site"].groupby(own).nunique() > 1).any():
-        remedy = "Give `mastos labels` a table with a `site` column or, if it is one patient, correct the site."
-        raise bad_input("a column `site`, as sites share a patient_id", "none", remedy, labels.path)
 
     def looked_up(column: str) -> pd.Series:
         return own.map(labels.text(column).set_axis(patients)).fillna("").astype(str)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from mastos.cohort.tables import Table
-from mastos.runtime.errors import Problem
+from mastos.runtime.errors import Problem, bad_input
 
 
 def one_value_each(table: Table, unit: pd.Series, values: pd.Series, what: str, remedy: str) -> Iterator[Problem]:
@@ -32,3 +32,12 @@ def one_site_a_patient(table: Table, setting: str) -> Iterator[Problem]:
 def with_site(frame: pd.DataFrame, column: str) -> pd.Series:
     """An ID made unique by its site, for cohorts whose sites number their own patients."""
     return (frame["site"] + "/" + frame[column]).where(frame[column] != "", "").rename(column)
+
+
+def join_keys(cases: Table, other: Table, column: str, remedy: str) -> tuple[pd.Series, pd.Series]:
+    """What joins the two tables' rows: an ID, with the site if `other` has one, as it must where sites share IDs."""
+    by = [column, "site"] if "site" in other.frame else [column]
+    own, theirs = (table.frame[by].agg("\n".join, axis=1) for table in (cases, other))
+    if (cases.frame["site"].groupby(own).nunique() > 1).any():
+        raise bad_input(f"a column `site`, as sites share a {column}", "none", remedy, other.path)
+    return own, theirs

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from mastos.cohort.consistency import join_keys
 from mastos.cohort.tables import Table, read_table
 from mastos.runtime.errors import Problem, bad_input
 
@@ -58,12 +59,10 @@ def features_for(
     table = read_table(path, columns or (), hints=("case_id", "patient_id"))
     if "case_id" not in table.frame and "patient_id" not in table.frame:
         raise bad_input("a column `case_id` or `patient_id`", "neither", "Add it, as in the case table.", path)
-    by = ["case_id" if "case_id" in table.frame else "patient_id", *(["site"] if "site" in table.frame else [])]
-    own, theirs = (frame[by].agg("\n".join, axis=1) for frame in (cases.frame, table.frame))
-    if "site" not in by and (cases.frame["site"].groupby(own).nunique() > 1).any():
-        raise bad_input(f"a column `site`, as sites share a {by[0]}", "none", "Add it.", path)
+    by = "case_id" if "case_id" in table.frame else "patient_id"
+    own, theirs = join_keys(cases, table, by, "Add it.")
     remedy = "Add its features, or give the case an `exclude_reason`."
-    problems += cases.problems(cases.frame[by[0]][~own.isin(theirs)], by[0], f"a row in {path.name}", remedy)
+    problems += cases.problems(cases.frame[by][~own.isin(theirs)], by, f"a row in {path.name}", remedy)
 
     table = table.where(theirs.isin(own))
     features = parse_features(table, problems, columns)

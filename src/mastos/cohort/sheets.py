@@ -15,7 +15,8 @@ from mastos.runtime.files import read_text
 Row = tuple[int, list[str]]
 """The row's number as an editor or spreadsheet shows it, and its cells."""
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
+STUDY_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+TABLE_SUFFIXES = (*STUDY_TABLE_SUFFIXES, ".txt", ".xls")
 DELIMITERS = (",", ";", "\t", "|")
 HEADER_WITHIN_ROWS = 30
 

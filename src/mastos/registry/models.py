@@ -12,6 +12,7 @@ import pandas as pd
 from mastos.bundle.bundle import CARD, Bundle, open_bundle
 from mastos.registry.connection import Registry, connect
 from mastos.runtime.errors import bad_input
+from mastos.tasks.predictions import answer_columns
 
 CHAMPION = "champion"
 BUNDLE_TAG = "mastos.bundle"
@@ -73,10 +74,9 @@ def _save_pyfunc(bundle: Bundle, evidence: str, folder: Path) -> None:
         return "double" if pd.api.types.is_float_dtype(column) else "string"
 
     inputs = [ColSpec(kind(example[name]), name, required=False) for name in example]
-    outputs = [
-        ColSpec("double" if name.startswith("p_") or name == "score" else "string", name, required=False)
-        for name in served.predict(given)
-    ]
+    reply = served.predict(given)
+    numbers = answer_columns(reply)
+    outputs = [ColSpec("double" if name in numbers else "string", name, required=False) for name in reply]
     mlflow.pyfunc.save_model(
         str(folder),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),

@@ -8,6 +8,7 @@ from mlflow.exceptions import MlflowException
 from mastos.bundle.bundle import open_bundle
 from mastos.runtime.errors import InputError
 from mastos.tasks.catalog import load_predictor
+from mastos.tasks.predictions import answer_columns
 from mastos.tasks.user_cases import predict_table, table_from_request
 
 
@@ -22,8 +23,7 @@ class Served:
             answers = predict_table(self.bundle, self.predictor, table_from_request(request))
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        numbers = [column for column in answers if column.startswith("p_") or column == "score"]
-        answers = answers[["case_id", *numbers, "predicted", "status", "reason", "synthetic", "model"]]
+        answers = answers[["case_id", *answer_columns(answers), "predicted", "status", "reason", "synthetic", "model"]]
         answers = answers.assign(model_evidence=self.evidence)
         # NaN is not JSON.
         return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

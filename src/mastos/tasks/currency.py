@@ -22,7 +22,7 @@ from mastos.runtime.programs import dvc
 from mastos.tasks.catalog import load_predictor
 from mastos.tasks.fingerprint import code_fingerprint
 from mastos.tasks.manifests import read_manifest, split_inputs
-from mastos.tasks.predictions import study_predictions
+from mastos.tasks.predictions import answer_columns, study_predictions
 from mastos.tasks.provenance import training_params
 from mastos.tasks.study import COHORTS, StudyTask
 
@@ -104,7 +104,7 @@ def _other_predictions(run: StudyTask) -> Iterator[Problem]:
 def _same(fresh: pd.DataFrame, stored: pd.DataFrame) -> bool:
     if list(fresh) != list(stored) or len(fresh) != len(stored):
         return False
-    numbers = [column for column in fresh if column.startswith("p_") or column == "score"]
+    numbers = answer_columns(fresh)
     if not fresh.drop(columns=numbers).equals(stored.drop(columns=numbers)):
         return False
     stated = stored[numbers].apply(pd.to_numeric, errors="coerce")

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from mastos.cohort.files import PATH_COLUMNS
+from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
 from mastos.cohort.tables import read_stored
 from mastos.runtime.hashing import hash_files, hash_value
 from mastos.tasks.study import StudyTask
@@ -27,6 +28,6 @@ def read_manifest(run: StudyTask, cohort: str) -> pd.DataFrame:
 
 def split_inputs(run: StudyTask) -> str:
     """A hash of the tables and parameters that the manifests are made from."""
-    tables = sorted(path for path in run.data.glob("*.*") if path.suffix in (".csv", ".tsv", ".xlsx"))
+    tables = sorted(path for path in run.data.glob("*.*") if path.suffix in STUDY_TABLE_SUFFIXES)
     params = run.params.model_dump(mode="json", include={"classes", "external_sites", "split", "feature_table"})
     return hash_value([hash_files(tables, run.hash_memo), params, run.study.seed])

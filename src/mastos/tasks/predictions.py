@@ -10,6 +10,11 @@ from mastos.cohort.tables import ID_COLUMNS
 OK, PARTIAL, FAILED = "ok", "partial", "failed"
 
 
+def answer_columns(predictions: pd.DataFrame) -> list[str]:
+    """The columns that hold the model's numbers."""
+    return [column for column in predictions if column.startswith("p_") or column == "score"]
+
+
 def any_synthetic(rows: pd.DataFrame) -> bool:
     return "synthetic" in rows and bool((rows["synthetic"] == "true").any())
 
