@@ -35,5 +35,6 @@ lint: install
 
 # Needs uv.
 lock:
-	echo 'torch==2.14.1' | uv pip compile pyproject.toml --extra dev --constraint - --universal --python-version 3.11 \
+	printf 'torch==2.14.1\ntorchvision==0.29.1\n' | \
+		uv pip compile pyproject.toml --extra dev --constraint - --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt

@@ -10,3 +10,6 @@ AnyTask = Annotated[str | None, typer.Argument(help="One task. Default: all of t
 OutFile = Annotated[Path, typer.Option("--out", metavar="CSV", help="The table to write.")]
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
 Spacing = Annotated[float | None, typer.Option("--spacing-mm", help="Pixel size in mm. Outranks the image's header.")]
+Regions = Annotated[
+    list[Path] | None, typer.Option(metavar="GEOJSON", help="Read only what QuPath outlined. Once for each slide.")
+]

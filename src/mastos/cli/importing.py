@@ -1,5 +1,6 @@
 """Commands that build a case table from a public data set."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,6 +57,38 @@ def cbis_ddsm(
 
     _write(import_cbis_ddsm(folder), out, spacing_mm=spacing_mm, spacing_y_mm=spacing_y_mm)
     print("In params.yaml, set `classes: [benign, malignant]` and `external_sites: [cbis_test]`.")
+
+
+class TcgaRule(StrEnum):
+    ST_GALLEN = "st-gallen"
+    RECEPTORS_ONLY = "receptors-only"
+    PAM50 = "pam50"
+
+
+@app.command()
+def tcga_brca(
+    clinical: Annotated[Path, typer.Argument(help="nationwidechildrens.org_clinical_patient_brca.txt")],
+    manifest: Annotated[Path, typer.Option(help="The GDC manifest of the slides.")],
+    out: OutFile,
+    rule: Annotated[TcgaRule | None, typer.Option(help="How to label. Leave it out to see what each settles.")] = None,
+    cbioportal: Annotated[Path | None, typer.Option(help="cBioPortal's PanCancer clinical table, for PAM50.")] = None,
+    slides: Annotated[Path | None, typer.Option(help="gdc-client's folder. Default: the manifest's.")] = None,
+) -> None:
+    """TCGA-BRCA: diagnostic slides, with their sites and subtypes."""
+    from mastos.cohort.importers.tcga import read_tcga
+    from mastos.runtime.errors import bad_input
+
+    tcga = read_tcga(clinical, manifest, cbioportal, slides or manifest.parent)
+    print(tcga.comparison())
+    if rule is None:
+        raise bad_input("a label rule", "none", "Choose one of those above with --rule.")
+    rows = tcga.cases(rule.value)
+    _write(rows, out)
+    wanted = rows["file"][rows["exclude_reason"] == ""]
+    if absent := sum(not Path(file).is_file() for file in wanted):
+        print(f"{absent} of the {len(wanted)} slides are not there yet. Fetch them with gdc-client, or give --slides.")
+    if rule is TcgaRule.ST_GALLEN:
+        print("In params.yaml, take luminal_a out of `classes`.")
 
 
 @app.command()

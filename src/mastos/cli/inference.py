@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli.arguments import OutFile, OutFolder, Spacing, Task
+from mastos.cli.arguments import OutFile, OutFolder, Regions, Spacing, Task
 
 
 def radiomics(
@@ -50,7 +50,8 @@ def predict(
     segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
     lesion_type: Annotated[str | None, typer.Option(help="mass or calcification.")] = None,
     spacing_mm: Spacing = None,
-    mpp: Annotated[float | None, typer.Option(help="The same, in µm per pixel.")] = None,
+    mpp: Annotated[float | None, typer.Option(help="Pixel size in µm. Outranks the image's header.")] = None,
+    region: Regions = None,
 ) -> None:
     """Predict new cases, and draw their pictures."""
     from mastos.cohort.tables import write_table
@@ -63,27 +64,34 @@ def predict(
     from mastos.tasks.study import find_root, open_study
     from mastos.tasks.user_cases import predict_table, table_of
 
-    find_task(task)
+    accepted = find_task(task).options
     refuse_overwriting(out / "predictions.csv", *inputs)
-    if mpp is not None and spacing_mm is not None:
-        raise typer.BadParameter("Give --mpp or --spacing-mm, not both.")
-    single = {
-        "spacing_mm": spacing_mm if mpp is None else mpp / 1000,
-        "lesion_type": lesion_type,
-        "mask_segment": segment,
-    }
+    if "spacing_mm" in accepted and mpp is not None:
+        if spacing_mm is not None:
+            raise typer.BadParameter("Give --mpp or --spacing-mm, not both.")
+        spacing_mm, mpp = mpp / 1000, None
+    single = {"mpp": mpp, "spacing_mm": spacing_mm, "lesion_type": lesion_type, "mask_segment": segment}
+    paths = {"mask": mask, "region": region}
+    for name, value in (single | paths | {"box": box, "seed": seed}).items():
+        if value not in (None, []) and name not in accepted:
+            option = name.removeprefix("mask_").replace("_", "-")
+            raise typer.BadParameter(f"{task} does not use it.", param_hint=f"--{option}")
     options = {column: [str(value)] for column, value in single.items() if value is not None}
-    options |= {"mask": [str(path.absolute()) for path in mask]} if mask else {}
-    table = table_of(inputs, options | _spread(box, BOX, "--box") | _spread(seed, SEED, "--seed"))
+    options |= {column: [str(path.absolute()) for path in given] for column, given in paths.items() if given}
+    options |= _spread(box, BOX, "--box") | _spread(seed, SEED, "--seed")
 
     with fetch(model or f"models:/{open_study().task(task).model_name}@{CHAMPION}", find_root()) as (bundle, evidence):
         if bundle.card.task != task:
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
-        predictions = predict_table(bundle, load_predictor(bundle), table, out / "overlays")
+        predictor = load_predictor(bundle)
+        table = table_of(inputs, options, predictor.lacks_scale)
+        predictions = predict_table(bundle, predictor, table, out / "overlays")
     write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
 
     predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")
+    if (page := out / "overlays" / "index.html").exists():
+        print(f"Pictures: {page}")
     if bundle.card.provenance.synthetic:
         print("This model was trained on synthetic data. Its predictions say nothing about patients.")
     if evidence == "local":

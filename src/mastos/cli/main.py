@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli import cases, importing, inference, judging, study
+from mastos.cli import cases, importing, inference, judging, slides, study
 from mastos.runtime.errors import InputError, MachineError
 from mastos.runtime.privacy import disable_telemetry
 
@@ -26,6 +26,7 @@ for command in (
     study.check,
     cases.labels,
     inference.radiomics,
+    slides.encode,
     inference.predict,
     judging.evaluate,
     judging.gate,
@@ -37,6 +38,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(importing.app, name="import")
+app.add_typer(slides.review, name="review")
 
 
 def _show_version(asked: bool) -> None:

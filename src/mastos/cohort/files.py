@@ -7,10 +7,9 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from mastos.cohort.tables import Table
+from mastos.imaging.slides.parts import parts_of
 from mastos.runtime.errors import Problem
-from mastos.runtime.hashing import hash_files
-
-PATH_COLUMNS = ("file", "mask")
+from mastos.runtime.hashing import hash_files, hash_value
 
 
 def locate(table: Table, column: str) -> pd.Series:
@@ -25,7 +24,7 @@ def locate(table: Table, column: str) -> pd.Series:
 
 
 def missing_files(table: Table, column: str) -> list[Problem]:
-    absent = locate(table, column).map(lambda path: bool(path) and not Path(path).is_file()).astype(bool)
+    absent = locate(table, column).map(lambda path: bool(path) and not parts_of(Path(path))).astype(bool)
     remedy = (
         "Paths are absolute or start from the table's folder. Correct it, fetch the file (`dvc pull`), "
         "or give the row an `exclude_reason`."
@@ -33,10 +32,18 @@ def missing_files(table: Table, column: str) -> list[Problem]:
     return list(table.problems(table.text(column)[absent], column, "a file that exists", remedy))
 
 
+def content_hashes(paths: Sequence[Path], memo: Path | None = None) -> list[str]:
+    """A file's SHA-256, or nothing if it is missing. A slide in several files gets one hash of them all."""
+    parts = [parts_of(path) for path in paths]
+    hashes = iter(hash_files([file for files in parts for file in files], memo))
+    each = [sorted(next(hashes) for _ in files) for files in parts]
+    return [hash_value(own) if len(own) > 1 else "".join(own) for own in each]
+
+
 def with_hashes(rows: pd.DataFrame, columns: Sequence[str], memo: Path | None = None) -> pd.DataFrame:
     """Add `<column>_sha256` for each column of absolute paths: empty where there is no such file."""
-    present = [path for column in columns for path in rows[column].unique() if path and Path(path).is_file()]
-    known = dict(zip(present, hash_files([Path(path) for path in present], memo), strict=True))
+    named = [path for column in columns for path in rows[column].unique() if path]
+    known = dict(zip(named, content_hashes([Path(path) for path in named], memo), strict=True))
     return rows.assign(**{f"{c}_sha256": rows[c].map(lambda path: known.get(path, "")).astype(str) for c in columns})
 
 

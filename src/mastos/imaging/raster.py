@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from mastos.imaging.formats import FORMATS
 from mastos.runtime.arrays import Array
-from mastos.runtime.errors import InputError, bad_input
+from mastos.runtime.errors import InputError, MachineError, bad_input
 
 MOST_PIXELS = 80_000_000
 Spacing = tuple[float, float]
@@ -34,11 +34,11 @@ class Raster:
 
 
 @contextmanager
-def decoding(path: Path) -> Iterator[None]:
+def decoding(path: Path, expected: str = f"an image ({FORMATS})") -> Iterator[None]:
     """Turn whatever a decoder raises on damaged bytes into bad input. Faults of the machine pass through."""
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MachineError, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -48,7 +48,7 @@ def decoding(path: Path) -> Iterator[None]:
         else:
             detail = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
             found = f"a file that does not decode ({detail[:160]})"
-        raise bad_input(f"an image ({FORMATS})", found, "Export or copy it again.", path) from error
+        raise bad_input(expected, found, "Export or copy it again.", path) from error
 
 
 def check_extent(path: Path, rows: int, columns: int, frames: int = 1) -> None:

@@ -10,6 +10,7 @@ from mastos.runtime.arrays import Floats, Ints
 # A higher score never means a lower probability, even where noise suggests so.
 _LEAST_SLOPE = 0.05
 _SLOPE_PRIOR_SD = 2.5
+_LOG_SLOPE_SD, _INTERCEPT_SD = 0.5, 0.15
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,20 @@ def calibrate(scores: Floats, labels: Ints, joint: bool) -> Calibration:
     fitted = optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     slopes = fitted[:-count] @ ties / spread
     return Calibration(tuple(slopes.tolist()), tuple((fitted[-count:] - slopes * centre).tolist()))
+
+
+def calibrate_balanced(logits: Floats, labels: Ints) -> Calibration:
+    """For a network that was trained on even class shares: a temperature, and intercepts that restore the real ones.
+
+    Both are drawn towards what theory expects, as a few dozen cases would set them mostly by noise.
+    """
+    count = logits.shape[1]
+    shares = np.log(np.bincount(labels, minlength=count) + 0.5)
+
+    def loss(weights: Floats) -> float:
+        log_p = special.log_softmax(logits * np.exp(weights[0]) + shares + weights[1:], axis=1)
+        prior = (weights[0] / _LOG_SLOPE_SD) ** 2 + (weights[1:] @ weights[1:]) / _INTERCEPT_SD**2
+        return prior / 2 - log_p[np.arange(len(labels)), labels].sum()
+
+    fitted = optimize.minimize(loss, np.zeros(count + 1), method="L-BFGS-B", bounds=[(-8, 8)] * (count + 1)).x
+    return Calibration((float(np.exp(fitted[0])),) * count, tuple((shares - shares.mean() + fitted[1:]).tolist()))

@@ -22,6 +22,9 @@ class Predictor(Protocol):
     def input_example(self) -> "pd.DataFrame":
         """A synthetic row with the columns that `read_cases` takes, under the types that a server expects."""
 
+    def lacks_scale(self, file: str) -> bool:
+        """Whether the file needs to be told its scale."""
+
     def read_cases(self, table: "Table") -> "pd.DataFrame":
         """Manifest rows for a user's table."""
 
@@ -37,6 +40,12 @@ class Task:
     name: str
     own_stages: tuple[str, ...]
     """Each is a module of the task's package, with a function `run` that takes a `StudyTask`."""
+    path_columns: tuple[str, ...]
+    """The columns of its case table that name files."""
+    options: tuple[str, ...]
+    """The columns that options of `mastos predict` may fill."""
+    tolerance: float
+    """How far its predictions may differ on another processor."""
 
     @property
     def stages(self) -> dict[str, str]:
@@ -52,7 +61,25 @@ class Task:
         return cast("type[CohortSettings]", self.module("settings").Params)
 
 
-TASKS = {task.name: task for task in [Task("mammo_subtype", ("split", "features", "train", "predict"))]}
+TASKS = {
+    task.name: task
+    for task in [
+        Task(
+            "slide_subtype",
+            own_stages=("split", "encoder", "features", "train", "predict", "explain"),
+            path_columns=("file", "region", "slide_file"),
+            options=("mpp", "region"),
+            tolerance=2e-4,
+        ),
+        Task(
+            "mammo_subtype",
+            own_stages=("split", "features", "train", "predict"),
+            path_columns=("file", "mask"),
+            options=("spacing_mm", "mask", "mask_segment", "lesion_type", "box", "seed"),
+            tolerance=1e-6,
+        ),
+    ]
+}
 
 
 def find_task(name: str) -> Task:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.bundle.bundle import open_bundle
-from mastos.cohort.files import PATH_COLUMNS, with_hashes
+from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import as_floats, read_stored, write_table
 from mastos.runtime.errors import Problem, raise_all
 from mastos.runtime.files import read_json
@@ -28,8 +28,6 @@ from mastos.tasks.study import COHORTS, StudyTask
 
 _REPRODUCE = "Run `dvc repro`, or `dvc pull` to fetch a colleague's results."
 _REBUILD = "Outputs must not be edited, or committed by force. Run `dvc repro --force`."
-# Another processor's arithmetic differs in the last digits.
-_TOLERANCE = 1e-6
 
 
 def require_current(run: StudyTask, same_code: bool = True) -> None:
@@ -83,7 +81,7 @@ def _broken_links(run: StudyTask) -> Iterator[Problem]:
     ):
         yield Problem("a model of today's development cohort and parameters", "another", _REBUILD, run.output("model"))
     listed = read_manifest(run, "external")
-    columns = [column for column in PATH_COLUMNS if column in listed]
+    columns = [column for column in run.task.path_columns if column in listed]
     present = with_hashes(listed, columns, run.hash_memo)
     for column in columns:
         now = present[f"{column}_sha256"]
@@ -97,15 +95,15 @@ def _other_predictions(run: StudyTask) -> Iterator[Problem]:
     with tempfile.TemporaryDirectory() as scratch:
         again = Path(scratch) / path.name
         write_table(again, study_predictions(read_stored(run.output("internal.csv")), external, bundle))
-        if not _same(read_stored(again), read_stored(path)):
+        if not _same(read_stored(again), read_stored(path), run.task.tolerance):
             yield Problem("this bundle's predictions for the external manifest", "others", _REBUILD, path)
 
 
-def _same(fresh: pd.DataFrame, stored: pd.DataFrame) -> bool:
+def _same(fresh: pd.DataFrame, stored: pd.DataFrame, tolerance: float) -> bool:
     if list(fresh) != list(stored) or len(fresh) != len(stored):
         return False
     numbers = answer_columns(fresh)
     if not fresh.drop(columns=numbers).equals(stored.drop(columns=numbers)):
         return False
     stated = stored[numbers].apply(pd.to_numeric, errors="coerce")
-    return bool(np.allclose(as_floats(fresh[numbers]), stated, rtol=0, atol=_TOLERANCE, equal_nan=True))
+    return bool(np.allclose(as_floats(fresh[numbers]), stated, rtol=0, atol=tolerance, equal_nan=True))

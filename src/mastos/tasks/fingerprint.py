@@ -7,10 +7,10 @@ from importlib import metadata
 from pathlib import Path
 
 from mastos.cohort.cases import read_cases
-from mastos.cohort.files import PATH_COLUMNS, locate
+from mastos.cohort.files import content_hashes, locate
 from mastos.runtime.errors import InputError
 from mastos.runtime.files import write_json
-from mastos.runtime.hashing import hash_files, hash_value
+from mastos.runtime.hashing import hash_value
 from mastos.tasks.manifests import split_inputs
 from mastos.tasks.study import StudyTask
 
@@ -23,6 +23,7 @@ _LIBRARIES = {
     "matplotlib": ["matplotlib"],
     "monai": ["monai", "torch"],
     "numpy": ["numpy"],
+    "openslide": ["openslide-bin", "openslide-python"],
     "pandas": ["pandas"],
     "PIL": ["pillow"],
     "pydicom": ["pydicom", "pylibjpeg-openjpeg"],
@@ -32,6 +33,11 @@ _LIBRARIES = {
     "skimage": ["scikit-image"],
     "sklearn": ["scikit-learn"],
     "skops": ["skops"],
+    "tifffile": ["imagecodecs", "tifffile"],
+    "timm": ["timm"],
+    "torch": ["torch"],
+    "torchvision": ["torchvision"],
+    "wsidicom": ["wsidicom"],
 }
 
 
@@ -81,8 +87,8 @@ def files_fingerprint(run: StudyTask) -> str:
         table = read_cases(run.data).table
     except InputError:
         return "unreadable"  # The split stage says why.
-    paths = [Path(path) for column in PATH_COLUMNS for path in locate(table, column) if path]
-    return hash_value([split_inputs(run), hash_files([path for path in paths if path.is_file()], run.hash_memo)])
+    paths = [Path(path) for column in run.task.path_columns for path in locate(table, column) if path]
+    return hash_value([split_inputs(run), content_hashes(paths, run.hash_memo)])
 
 
 def run(study_task: StudyTask) -> None:

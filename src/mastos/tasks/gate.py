@@ -51,7 +51,7 @@ def judge(run: StudyTask, policy: Policy, champion: Champion | None = None, site
 
 def _shift(run: StudyTask, table: Predictions) -> list[dict[str, Any]]:
     measured = pd.concat([read_stored(run.output("features", f"{cohort}.csv")) for cohort in COHORTS]).fillna("")
-    measured = measured[(measured["status"] == "ok") & (measured["variant"] == "0")]
+    measured = measured[(measured["status"] == "ok") & (measured.get("variant", "0") == "0")]
     features = as_floats(measured[feature_columns(measured)]).groupby(measured["case_id"].to_numpy()).mean()
     cases = table.frame.set_index("case_id")
     features = features[features.index.isin(cases.index)]

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from mastos.cohort.files import PATH_COLUMNS
 from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
 from mastos.cohort.tables import read_stored
 from mastos.runtime.hashing import hash_files, hash_value
@@ -10,7 +9,8 @@ from mastos.tasks.study import StudyTask
 
 # Columns that Mastos writes. A covariate under such a name is carried as `covariate_<name>`.
 _RESERVED = {"cohort", "evidence", "file_sha256", "fold", "mask_sha256", "model", "model_evidence"}
-_RESERVED |= {"overlay", "predicted", "reason", "score", "status"}
+_RESERVED |= {"overlay", "predicted", "reason", "region_sha256", "score", "slide_file_sha256", "status"}
+_RESERVED |= {"tiles", "unreadable_tiles"}
 
 
 def keep_covariates_apart(rows: pd.DataFrame) -> pd.DataFrame:
@@ -20,7 +20,7 @@ def keep_covariates_apart(rows: pd.DataFrame) -> pd.DataFrame:
 def read_manifest(run: StudyTask, cohort: str) -> pd.DataFrame:
     """As text, with absolute paths."""
     rows = read_stored(run.manifest(cohort))
-    for column in PATH_COLUMNS:
+    for column in run.task.path_columns:
         if column in rows:
             rows[column] = rows[column].map(lambda path: path and str(run.root / path)).astype(str)
     return rows

@@ -1,6 +1,6 @@
 """Measuring a cohort's lesions, each once: results are stored under a key of their content and settings."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from mastos.cohort.feature_table import PREFIX
 from mastos.features.lesion import ALGORITHM_VERSION, Lesion, measure
 from mastos.features.settings import LesionSettings
 from mastos.imaging.overlay import draw_overlay
-from mastos.runtime.errors import InputError, MachineError
-from mastos.runtime.files import atomic, read_json, remove, write_json
-from mastos.runtime.hashing import hash_file, hash_value
+from mastos.runtime.errors import InputError
+from mastos.runtime.files import atomic, read_json, write_json
+from mastos.runtime.hashing import hash_value
 from mastos.runtime.workers import run_each
 from mastos.tasks.lesions import lesion_arguments
 from mastos.tasks.predictions import FAILED, OK
+from mastos.tasks.store import reason_of, require_unchanged
 
 # A new process spends about as long importing MONAI as it needs for this many lesions.
 _LESIONS_A_WORKER = 25
@@ -34,13 +35,11 @@ def _measure_one(job: tuple[str, dict[str, Any]], settings: LesionSettings, stor
     """Store the lesion's results, or return why there are none."""
     key, row = job
     lesion = Lesion(**lesion_arguments(row))
-    for path, expected in ((lesion.file, row["file_sha256"]), (lesion.mask, row.get("mask_sha256"))):
-        if path and expected and (not path.is_file() or hash_file(path) != expected):
-            raise MachineError(f"{path} has changed or gone since it was listed. Restore it if need be, and run again.")
+    require_unchanged(row, ("file", "mask"))
     try:
         result = measure(lesion, settings)
     except InputError as error:
-        return " ".join(str(replace(p, file=Path(p.file or lesion.file).name)) for p in error.problems)
+        return reason_of(error, lesion.file)
     for name, picture in (
         (f"{key}.png", draw_overlay(result.patch)),
         (f"{key}.mask.png", Image.fromarray(result.mask)),
@@ -79,11 +78,3 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, store: Path) -> p
     )
     frame.attrs["new"] = len(jobs)
     return frame
-
-
-def prune(store: Path, measured: pd.DataFrame) -> None:
-    """Delete the results of lesions that have left the cohort, and whatever a killed run left half written."""
-    keys = {overlay.partition(".")[0] for overlay in measured["overlay"] if overlay}
-    for path in store.iterdir():
-        if path.name.partition(".")[0] not in keys:
-            remove(path)

@@ -14,7 +14,9 @@ from mastos.tasks.study import StudyTask
 
 def training_params(run: StudyTask) -> dict[str, object]:
     """The parameters that shape the model. Which sites are held out reaches it only through the manifest."""
-    return run.params.model_dump(mode="json", exclude={"external_sites", "cross_site"}) | {"seed": run.study.seed}
+    return run.params.model_dump(mode="json", exclude={"external_sites", "cross_site", "explain"}) | {
+        "seed": run.study.seed
+    }
 
 
 def provenance(run: StudyTask, development: pd.DataFrame) -> Provenance:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from mastos.cohort.cases import Cases, check_cases, read_cases
-from mastos.cohort.files import PATH_COLUMNS, missing_files, with_hashes
+from mastos.cohort.files import missing_files, with_hashes
 from mastos.cohort.split import held_out, too_few_patients, with_folds
 from mastos.cohort.tables import Table, write_table
 from mastos.runtime.errors import InputError, Problem, raise_all
@@ -50,7 +50,8 @@ def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked
         raise InputError(Problem("cases", "an `exclude_reason` in every row", "Clear some.", table.path))
     problems: list[Problem] = []
     inputs = read_inputs(table, problems)
-    problems += [problem for column in PATH_COLUMNS if column in inputs for problem in missing_files(table, column)]
+    for column in inputs.columns.intersection(run.task.path_columns):
+        problems += missing_files(table, column)
     rows = check_cases(table, inputs, run.params, [run.suite(name) for name in suites], problems)
     external = held_out(table, rows, run.params, problems)
     problems += too_few_patients(rows[~external], run.params.classes)
@@ -60,7 +61,7 @@ def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked
 
 def write_manifests(run: StudyTask, checked: Checked) -> None:
     rows = checked.rows
-    paths = [column for column in PATH_COLUMNS if column in rows]
+    paths = [column for column in run.task.path_columns if column in rows]
     rows = with_hashes(rows, paths, run.hash_memo)
     for column in paths:
         rows[column] = rows[column].map(lambda path: _portable(path, run.root))

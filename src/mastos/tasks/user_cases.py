@@ -1,5 +1,6 @@
 """`mastos predict`: from the files or tables that a user names to a predictions table."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,19 +9,18 @@ import pandas as pd
 from mastos.bundle.bundle import Bundle
 from mastos.cohort.cases import is_synthetic, set_aside
 from mastos.cohort.consistency import one_value_each
-from mastos.cohort.files import names_of
+from mastos.cohort.files import locate, names_of
 from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
-from mastos.imaging.formats import has_no_scale
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.catalog import Predictor
 from mastos.tasks.manifests import keep_covariates_apart
 
-_FOR_ALL_ROWS = ("spacing_mm", "lesion_type", "mask_segment")
+_FOR_ALL_ROWS = ("mpp", "spacing_mm", "lesion_type", "mask_segment")
 
 
-def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
+def table_of(inputs: list[Path], options: dict[str, list[str]], lacks_scale: Callable[[str], bool]) -> Table:
     """One case table, or a table of the named images. `options` are cells: one for all rows, or one for each."""
     if any(path.suffix.lower() in TABLE_SUFFIXES for path in inputs):
         if len(inputs) > 1:
@@ -29,7 +29,9 @@ def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
             )
         table = read_table(inputs[0], (), hints=(*ID_COLUMNS, "file"))
         if stray := set(options) - set(_FOR_ALL_ROWS):
-            raise bad_input("lesions in the table's columns", f"an option for `{min(stray)}`", "Remove it.", table.path)
+            raise bad_input(
+                "each image's outline in the table's columns", f"an option for `{min(stray)}`", "Remove it.", table.path
+            )
     else:
         files = [str(path.absolute()) for path in inputs]
         table = Table(
@@ -41,8 +43,8 @@ def table_of(inputs: list[Path], options: dict[str, list[str]]) -> Table:
             raise bad_input(f"one `{column}` for each image", found, "Repeat the option, in the images' order.")
         stated = pd.Series(cells[0] if column in _FOR_ALL_ROWS else cells, index=table.frame.index, dtype=str)
         # Among files that hold a scale and files that cannot, the option is meant for the second kind.
-        if column == "spacing_mm" and (flat := table.text("file").map(has_no_scale).astype(bool)).any():
-            stated = stated.where(flat, "")
+        if column in ("mpp", "spacing_mm") and (unscaled := locate(table, "file").map(lacks_scale).astype(bool)).any():
+            stated = stated.where(unscaled, "")
         table = replace(
             table, frame=table.frame.assign(**{column: table.text(column).replace("", None).fillna(stated)})
         )

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from mastos.cohort.files import PATH_COLUMNS
 from mastos.cohort.tables import ID_COLUMNS, write_table
 from mastos.runtime.errors import bad_input
 
+_PATHS = ("file", "mask", "annotations")
 _FIRST = [*ID_COLUMNS, "file", "label"]
 
 
@@ -22,5 +22,5 @@ def write_cases(rows: pd.DataFrame, out: Path) -> None:
         path = Path(os.path.normpath(file))
         return file and (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
-    rows = rows.assign(**{column: rows[column].fillna("").map(shortened) for column in PATH_COLUMNS if column in rows})
+    rows = rows.assign(**{column: rows[column].fillna("").map(shortened) for column in _PATHS if column in rows})
     write_table(out, rows[[*_FIRST, *(column for column in rows if column not in _FIRST)]])

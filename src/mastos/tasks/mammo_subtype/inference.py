@@ -11,17 +11,19 @@ import pandas as pd
 from mastos.bundle.bundle import Bundle
 from mastos.bundle.estimators import read_estimator
 from mastos.cohort.feature_table import PREFIX, feature_columns, features_for, parse_features
-from mastos.cohort.files import PATH_COLUMNS, with_hashes
+from mastos.cohort.files import with_hashes
 from mastos.cohort.names import key
 from mastos.cohort.tables import Table
 from mastos.features.lesion import ALGORITHM_VERSION
+from mastos.imaging.formats import has_no_scale
 from mastos.models.classifier import Ensemble
 from mastos.report.gallery import file_name, write_gallery
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.lesions import COLUMNS, NUMBERS, read_lesions
-from mastos.tasks.mammo_subtype.measured import case_features, measure, stored_measured
+from mastos.tasks.mammo_subtype.measured import case_features, measure
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, any_synthetic, case_status, class_answers, predictions_table
+from mastos.tasks.store import stored_features
 from mastos.tasks.study import StudyTask
 
 _MOST_MISSING = 0.5
@@ -48,6 +50,9 @@ class Predictor:
         row = {"case_id": "synthetic", "file": "synthetic.dcm", "mask": "synthetic-mask.png", "lesion_type": "mass"}
         return pd.DataFrame([row | dict.fromkeys(NUMBERS, np.nan)])
 
+    def lacks_scale(self, file: str) -> bool:
+        return has_no_scale(file)
+
     def read_cases(self, table: Table) -> pd.DataFrame:
         problems: list[Problem] = []
         if self.reads_images:
@@ -55,7 +60,7 @@ class Predictor:
             inputs = read_lesions(table, problems)
             problems += table.problems(inputs["file"][inputs["file"] == ""], "file", "a path", "Fill it in.")
             raise_all(problems)
-            inputs, used = with_hashes(inputs, PATH_COLUMNS), list(inputs)
+            inputs, used = with_hashes(inputs, ("file", "mask")), list(inputs)
         else:
             used = [key(name) for name in self.names]
             inputs = self._ready_features(table, used, problems)
@@ -88,7 +93,7 @@ class Predictor:
             raise bad_input(
                 f"a cohort of {kinds[self.reads_images]}", kinds[not self.reads_images], remedy, run.manifest(cohort)
             )
-        measured = stored_measured(run, cohort, self.recipe)
+        measured = stored_features(run, cohort, self.recipe)
         if measured is not None:
             return self._classify(rows, measured)
         return self.predict(rows)

@@ -10,15 +10,16 @@ from mastos.cohort.split import fold_groups, too_few_patients
 from mastos.cohort.tables import write_table
 from mastos.models.candidates import Samples
 from mastos.models.nested import cross_validate
-from mastos.runtime.errors import bad_input, raise_all
+from mastos.runtime.errors import raise_all
 from mastos.runtime.files import write_json
 from mastos.tasks.lesions import COLUMNS
 from mastos.tasks.mammo_subtype.analysis import analyse
-from mastos.tasks.mammo_subtype.measured import case_features, recipe_of, stored_measured
+from mastos.tasks.mammo_subtype.measured import case_features, recipe_of
 from mastos.tasks.mammo_subtype.settings import Params, params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import case_status, class_answers, predictions_table
 from mastos.tasks.provenance import provenance, training_params
+from mastos.tasks.store import current_features
 from mastos.tasks.study import StudyTask
 
 
@@ -39,10 +40,7 @@ def samples_of(rows: pd.DataFrame, measured: pd.DataFrame, params: Params) -> tu
 def run(study_task: StudyTask) -> None:
     params, rows = params_of(study_task), read_manifest(study_task, "development")
     recipe = recipe_of(params)
-    measured = stored_measured(study_task, "development", recipe)
-    if measured is None:
-        path = study_task.output("features", "development.csv")
-        raise bad_input("features of today's manifest and settings", "others", "Run `dvc repro --force`.", path)
+    measured = current_features(study_task, "development", recipe)
     samples, cases, names = samples_of(rows, measured, params)
     raise_all(too_few_patients(cases, params.classes))
     result = cross_validate(samples, cases["fold"].to_numpy(int), params.model, study_task.study.seed)

@@ -1,0 +1,95 @@
+"""Commands for H&E slides: encoding them, and the review of their most attended tiles."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mastos.cli.arguments import OutFolder, Regions
+
+review = typer.Typer(
+    help="A pathologist's blinded review of the top tiles.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+class Stain(StrEnum):
+    NONE = "none"
+    MACENKO = "macenko"
+
+
+def encode(
+    slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...")],
+    out: OutFolder,
+    mpp: Annotated[float | None, typer.Option(help="The slides' own µm per pixel. Outranks the header.")] = None,
+    region: Regions = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="A timm model, hf-hub:OWNER/NAME, or a folder.  [default: CLAM's ResNet-50]")
+    ] = None,
+    stain: Annotated[Stain | None, typer.Option(help="Stain normalisation.  [default: none]")] = None,
+    params: Annotated[
+        Path | None, typer.Option(metavar="YAML", help="Encode as this study's params.yaml does.")
+    ] = None,
+) -> None:
+    """Turn slides into bags of tile features, DIR/<stem>.h5."""
+    from mastos.features.bags.settings import EncoderSettings
+    from mastos.imaging.slides.opening import lacks_scale
+    from mastos.runtime.errors import InputError
+    from mastos.tasks.slide_subtype.encode import encode_all, stated_params
+    from mastos.tasks.user_cases import table_of
+
+    stated = stated_params(params)
+    tiles = stated.tiles.model_copy(update={"stain": stain.value} if stain else {})
+    network, root = (EncoderSettings(name=encoder), Path()) if encoder else (stated.encoder, (params or Path()).parent)
+    options = {"mpp": [str(mpp)]} if mpp is not None else {}
+    options |= {"region": [str(path.absolute()) for path in region]} if region else {}
+    failed = 0
+    table = table_of(slides, options, lambda file: lacks_scale(Path(file)))
+    for bag, result in encode_all(table, network, tiles, root, out):
+        if isinstance(result, InputError):
+            failed += 1
+            print(f"error: {result}", file=sys.stderr)
+        else:
+            lost, scale = result.attributes["unreadable_tiles"], result.attributes["slide_mpp"]
+            note = f", and {lost} unreadable ones left out" * bool(lost)
+            print(f"{bag}: {result.tiles} tiles from a slide at {scale:.4g} µm/px{note}.", flush=True)
+    raise typer.Exit(2 if failed else 0)
+
+
+@review.command()
+def export(
+    out: OutFolder,
+    source: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="The --out of `mastos predict`. Default: the study's results."),
+    ] = None,
+    per_class: Annotated[int, typer.Option(min=1, help="At most this many tiles of each subtype.")] = 100,
+    per_patient: Annotated[int, typer.Option(min=1, help="At most this many tiles of each patient.")] = 3,
+) -> None:
+    """Write a blinded sheet of top tiles, and its key."""
+    from mastos.tasks.slide_subtype.review_sheet import FOR_REVIEWER, KEY, export_review
+    from mastos.tasks.study import open_study
+
+    folder = source / "overlays" if source else open_study().task("slide_subtype").output("attention")
+    key = export_review(folder, out, per_class, per_patient)
+    for name, tiles in key.groupby("subtype"):
+        print(f"{len(tiles):6}  tiles of {tiles['patient_id'].nunique()} patients {tiles['by'].iloc[0]} {name}")
+    print(f"Give the pathologist {out / FOR_REVIEWER}, and keep {out / KEY} from them.")
+    print(f"When it is filled in: mastos review read {out}")
+
+
+@review.command()
+def read(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of `mastos review export`.")],
+    sheet: Annotated[Path | None, typer.Option(help="The filled sheet, if it was saved elsewhere.")] = None,
+    blank_is_no: Annotated[bool, typer.Option("--blank-is-no", help="Only what is present was marked.")] = False,
+) -> None:
+    """Count the reviewed features by subtype, and test their differences."""
+    from mastos.report.patch_review import write_patch_review
+    from mastos.tasks.slide_subtype.review_sheet import read_review
+    from mastos.validation.patch_review import compare_features
+
+    result = compare_features(read_review(folder, sheet, blank_is_no))
+    print(write_patch_review(folder, result))
+    print(f"Report: {folder / 'report.html'}")

@@ -1,0 +1,1 @@
+"""Bags: the features of a slide's tiles."""

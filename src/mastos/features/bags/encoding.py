@@ -1,0 +1,127 @@
+"""From one slide to its bag and its quality-control picture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from mastos.features.bags.card import EncoderCard
+from mastos.features.bags.files import write_bag
+from mastos.features.bags.settings import TileSettings
+from mastos.imaging.slides.opening import SlideInput, open_slide
+from mastos.imaging.slides.pictures import backdrop, draw_qc
+from mastos.imaging.slides.region import read_region, region_mask
+from mastos.imaging.slides.slide import Slide
+from mastos.imaging.slides.tiles import Tiles, downsample_to, tiles_over
+from mastos.imaging.slides.tissue import find_tissue
+from mastos.imaging.stain import macenko_matrix
+from mastos.runtime.arrays import Array, Bools, Floats
+from mastos.runtime.errors import bad_input
+from mastos.runtime.prefetch import prefetched
+
+if TYPE_CHECKING:
+    from mastos.features.bags.encoder import Encoder
+
+ALGORITHM_VERSION = 1
+"""Raise it when a slide would give another bag."""
+_MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
+_TILES_FOR_STAIN = 64
+
+
+@dataclass(frozen=True)
+class Destination:
+    bag: Path
+    picture: Path
+    journal: Path
+    """The features so far, from which a killed run goes on. Its name must be particular to slide and settings."""
+    key: str
+    slide_sha256: str
+
+
+@dataclass(frozen=True)
+class SlideRecipe:
+    """All that decides a slide's bag."""
+
+    card: EncoderCard
+    folder: Path
+    tiles: TileSettings
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        from mastos.features.bags.encoder import Encoder
+
+        return Encoder(self.card, self.folder)
+
+    def identity(self) -> dict[str, object]:
+        encoder = self.card.model_dump(mode="json", exclude={"title"})
+        return {"algorithm_version": ALGORITHM_VERSION, "encoder": encoder, "tiles": self.tiles.model_dump()}
+
+
+def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> None:
+    settings = recipe.tiles
+    with open_slide(given.file, given.mpp) as slide:
+        slide.require_detail(settings.mpp)
+        tissue = find_tissue(slide)
+        overview = tissue.overview
+        region = region_mask(read_region(given.region, slide.bounds), overview) if given.region else None
+        # What is under a damaged tile is unknown, so it is tried, and counted as lost.
+        wanted = (tissue.mask | overview.damaged) & (True if region is None else region)
+        side = round(settings.size_px * downsample_to(slide, settings.mpp))
+        tiles = tiles_over(wanted, tissue.marks, overview, side, settings.min_tissue)
+        count = len(tiles.corners)
+        features, read = _features(slide, tiles, tissue.glass, recipe, out.journal)
+        draw_qc(tissue, region, tiles, read, backdrop(slide, overview)).save(out.picture, given.synthetic)
+    if not count:
+        where = " inside the region" if given.region else ""
+        found = f"none{where} that fills {settings.min_tissue:.0%} of a tile of {side * slide.mpp:.0f} µm"
+        raise bad_input("stained tissue", found, "See its quality-control picture.", given.file)
+    if (lost := count - int(read.sum())) == count or lost > max(_ALWAYS_TOLERATED, _MOST_LOST_SHARE * count):
+        out.journal.unlink()
+        raise bad_input("a readable slide", f"{lost} of {count} tiles damaged", "Copy or scan it again.", given.file)
+    facts = {"key": out.key, "slide_mpp": slide.mpp, "unreadable_tiles": lost, "synthetic": given.synthetic}
+    facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds)}
+    write_bag(out.bag, features, np.flatnonzero(read), tiles, recipe.card.kind(settings), facts)
+    out.journal.unlink()
+
+
+def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, journal: Path) -> tuple[Array, Bools]:
+    """A row for each tile, on disk, and which of them could be read. The others are NaN."""
+    count, width, size = len(tiles.corners), recipe.card.features, (recipe.tiles.size_px,) * 2
+    if not count:
+        return np.zeros((0, width)), np.zeros(0, bool)
+
+    def read(index: int) -> Array | None:
+        return slide.read(tiles.box(index), size)
+
+    encoder, stain = recipe.encoder, _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    with journal.open("ab") as stream:
+        done = stream.tell() // (4 * width * encoder.batch) * encoder.batch
+        stream.truncate(4 * width * done)
+        batches = [range(start, min(start + encoder.batch, count)) for start in range(done, count, encoder.batch)]
+        with (
+            prefetched(lambda batch: [read(index) for index in batch], batches) as stacks,
+            tqdm(desc="tiles", total=count, initial=done, disable=None, leave=False, delay=1) as progress,
+        ):
+            for stack in stacks:
+                rows = np.full((len(stack), width), np.nan, np.float32)
+                if whole := [tile for tile in stack if tile is not None]:
+                    rows[[tile is not None for tile in stack]] = encoder(np.stack(whole), stain)
+                stream.write(rows.tobytes())
+                stream.flush()
+                progress.update(len(stack))
+    features = np.memmap(journal, np.float32, "r", shape=(count, width))
+    return features, ~np.isnan(features[:, 0])
+
+
+def _stain(slide: Slide, read: Callable[[int], Array | None], count: int, glass: Floats) -> tuple[Floats, Floats]:
+    spread = np.unique(np.linspace(0, count - 1, _TILES_FOR_STAIN).astype(int))
+    sample = [tile[::3, ::3] for tile in map(read, spread.tolist()) if tile is not None]
+    if not sample or (matrix := macenko_matrix(np.stack(sample), glass)) is None:
+        remedy = "Check that it is H&E, or turn stain normalisation off."
+        raise bad_input("two stains to normalise", "one, or too little of either", remedy, slide.path)
+    return glass, matrix

@@ -1,0 +1,1 @@
+"""Whole slides, read by µm per pixel."""

@@ -1,0 +1,124 @@
+"""Choosing a slide's reader, and settling its scale."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import openslide
+import tifffile
+
+from mastos.imaging.raster import decoding
+from mastos.imaging.slides.flat import FlatSource
+from mastos.imaging.slides.parts import dicom_series, is_dicom_slide, parts_of
+from mastos.imaging.slides.scanners import ScannerSource, open_kfb
+from mastos.imaging.slides.slide import Slide
+from mastos.imaging.slides.source import FORMATS, Source
+from mastos.runtime.errors import InputError, bad_input, require_file
+
+PLAUSIBLE_MPP = (0.05, 50.0)
+_MOST_ANISOTROPY = 1.02
+_LONGEST_SIDE_MM = 200
+_STATE_IT = "State the µm per pixel, in the `mpp` column or with --mpp."
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@dataclass(frozen=True)
+class SlideInput:
+    """A slide as a case table or a command names it."""
+
+    file: Path
+    mpp: float | None = None
+    region: Path | None = None
+    synthetic: bool = False
+
+
+@contextmanager
+def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
+    """A stated `mpp` outranks the header's."""
+    with closing(_open_source(path)) as source:
+        slide = Slide(path, source, _header_mpp(path, source) if mpp is None else _plausible(path, mpp, "as stated"))
+        if (side := max(slide.bounds.width, slide.bounds.height) * slide.mpp / 1000) > _LONGEST_SIDE_MM:
+            expected, found = f"a slide of at most {_LONGEST_SIDE_MM} mm", f"{side:.0f} mm at {slide.mpp:g} µm/px"
+            raise bad_input(expected, found, f"Check the file's header. {_STATE_IT}", path)
+        yield slide
+
+
+def lacks_scale(path: Path) -> bool:
+    """Whether this slide opens, but states no scale that can be believed."""
+    try:
+        source = _open_source(path)
+    except InputError:
+        return False
+    with closing(source):
+        try:
+            _header_mpp(path, source)
+        except InputError:
+            return True
+    return False
+
+
+def _plausible(path: Path, mpp: float, where: str) -> float:
+    low, high = PLAUSIBLE_MPP
+    if not low <= mpp <= high:
+        raise bad_input(f"a scale of {low:g} to {high:g} µm/px", f"{mpp:.4g} {where}", _STATE_IT, path)
+    return mpp
+
+
+def _header_mpp(path: Path, source: Source) -> float:
+    if source.mpp is None:
+        raise bad_input("a scale", "none in the file", _STATE_IT, path)
+    low, high = sorted(_plausible(path, mpp, "in the header") for mpp in source.mpp)
+    if high / low > _MOST_ANISOTROPY:
+        raise bad_input("square pixels", f"{low:.4g} by {high:.4g} µm", f"Resample the slide. {_STATE_IT}", path)
+    return (low + high) / 2
+
+
+def _open_source(path: Path) -> Source:
+    with decoding(path, f"a slide ({FORMATS})"):
+        if path.is_dir() and (count := len(dicom_series(path))) != 1:
+            found = f"a folder with {count} DICOM slides"
+            raise bad_input("a slide's file, or a folder with one DICOM slide", found, "Name the files.", path)
+        if path.is_dir() or is_dicom_slide(require_file(path)):
+            return _open_dicom(parts_of(path))
+        if path.suffix.lower() == ".kfb":
+            return open_kfb(path)
+        vendor = openslide.OpenSlide.detect_format(path)
+        if vendor not in (None, "generic-tiff"):
+            return ScannerSource(path, openslide.OpenSlide)
+        if path.suffix.lower() == ".mrxs":
+            # The file alone is a JPEG preview.
+            raise bad_input(f"the folder {path.stem} beside it", "none, or no Slidedat.ini", "Copy both.", path)
+        with path.open("rb") as stream:
+            is_tiff = stream.read(4) in _TIFF_MAGIC
+        return _open_tiff(path, vendor is not None) if is_tiff else FlatSource(path)
+
+
+def _open_dicom(files: list[Path]) -> Source:
+    try:
+        return ScannerSource(files[0], openslide.OpenSlide)
+    except openslide.OpenSlideError:
+        from mastos.imaging.slides.dicom import DicomSource
+
+        return DicomSource(files)
+
+
+def _open_tiff(path: Path, tiled: bool) -> Source:
+    tiff = tifffile.TiffFile(path)
+    try:
+        page = tiff.pages.first
+        # OpenSlide sees neither OME's scale nor a pyramid in sub-directories, and shows channels as grey.
+        if tiled and not (tiff.is_ome or page.subifds) and page.samplesperpixel > 2:
+            try:
+                source = ScannerSource(path, openslide.OpenSlide)
+            except openslide.OpenSlideError:
+                pass
+            else:
+                tiff.close()
+                return source
+        from mastos.imaging.slides.tiff import TiffSource
+
+        return TiffSource(path, tiff)
+    except BaseException:
+        tiff.close()
+        raise

@@ -1,0 +1,45 @@
+"""The files that make up one slide: MIRAX and DICOM spread a slide over several."""
+
+from functools import lru_cache
+from pathlib import Path
+
+_WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
+
+
+def is_dicom_slide(path: Path) -> bool:
+    with path.open("rb") as stream:
+        head = stream.read(512)
+    return head[128:132] == b"DICM" and _WHOLE_SLIDE_CLASS in head
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Most often just `path`, and nothing if it is missing. A folder stands for the DICOM slide in it."""
+    if path.is_dir():
+        return [file for files in dicom_series(path).values() for file in files]
+    if not path.is_file():
+        return []
+    if path.suffix.lower() == ".mrxs":
+        return [path, *sorted(file for file in path.with_suffix("").glob("[!.]*") if file.is_file())]
+    if is_dicom_slide(path):
+        return next((files for files in dicom_series(path.parent).values() if path in files), [path])
+    return [path]
+
+
+def dicom_series(folder: Path) -> dict[str, list[Path]]:
+    return _dicom_series(folder, folder.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _dicom_series(folder: Path, _changed: int) -> dict[str, list[Path]]:
+    import pydicom
+
+    series: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and is_dicom_slide(path):
+            try:
+                header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+                name = str(header.SeriesInstanceUID)
+            except (AttributeError, EOFError, ValueError, pydicom.errors.BytesLengthException):
+                name = path.name  # Cut short. Opening it says so.
+            series.setdefault(name, []).append(path)
+    return series

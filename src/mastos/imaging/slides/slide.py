@@ -1,0 +1,110 @@
+"""An open slide: any box at any scale, as RGB on white."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mastos.imaging.raster import decoding
+from mastos.imaging.slides.source import Box, Source
+from mastos.runtime.arrays import Array, Bools
+from mastos.runtime.errors import InputError, bad_input
+
+WHITE = (255, 255, 255)
+_LEVEL_SLACK = 1.02
+_MOST_ENLARGEMENT = 1.5
+_LANCZOS_REACH = 3
+# In pixels of the level that is read.
+_LARGEST_READ, _SMALLEST_RETRY = 2048, 128
+_MOST_FAILED_READS = 2000
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The scanned area at low power."""
+
+    pixels: Array
+    damaged: Bools
+    bounds: Box
+    downsample: float
+    mpp: float
+
+
+class Slide:
+    """Boxes are in level-0 pixels, from the corner of the whole image."""
+
+    def __init__(self, path: Path, source: Source, mpp: float) -> None:
+        self.path, self.mpp, self._source = path, mpp, source
+        self.bounds = source.bounds or Box(0, 0, source.levels[0].width, source.levels[0].height)
+        self._failed_reads = 0
+
+    def require_detail(self, mpp: float) -> None:
+        """Enlarging a coarse scan would give a model a blur that it has never seen."""
+        if self.mpp > mpp * _MOST_ENLARGEMENT:
+            remedy = "Check the scale (the `mpp` column, or --mpp), or scan at a higher power."
+            expected = f"{mpp * _MOST_ENLARGEMENT:g} µm/px or finer, to be read at {mpp:g}"
+            raise bad_input(expected, f"{self.mpp:.4g}", remedy, self.path)
+
+    def read(self, box: Box, size: tuple[int, int]) -> Array | None:
+        """The box resampled to `size` (width, height), or None where the file is damaged."""
+        return self._try(self._level_for(box.width / size[0]), box, size, sharp=True)
+
+    def overview(self, mpp: float) -> Overview:
+        """Read in pieces, so that neither a missing pyramid nor a damaged tile costs the whole."""
+        downsample = max(1.0, mpp / self.mpp)
+        width, height = (math.ceil(side / downsample - 1e-6) for side in self.bounds[2:])
+        pixels, damaged = np.full((height, width, 3), 255, np.uint8), np.zeros((height, width), bool)
+
+        def fill(level: int, x: int, y: int, w: int, h: int) -> None:
+            box = Box(self.bounds.x + x * downsample, self.bounds.y + y * downsample, w * downsample, h * downsample)
+            side = max(w, h) * downsample / self._source.levels[level].downsample
+            single = max(w, h) == 1
+            if (side <= _LARGEST_READ or single) and (piece := self._try(level, box, (w, h), False)) is not None:
+                pixels[y : y + h, x : x + w] = piece
+            elif side > _SMALLEST_RETRY and not single:
+                left, top = (w // 2, 0) if w >= h else (0, h // 2)
+                fill(level, x, y, left or w, top or h)
+                fill(level, x + left, y + top, w - left, h - top)
+            elif level:
+                fill(level - 1, x, y, w, h)
+            else:
+                damaged[y : y + h, x : x + w] = True
+
+        fill(self._level_for(downsample), 0, 0, width, height)
+        return Overview(pixels, damaged, self.bounds, downsample, self.mpp * downsample)
+
+    def _level_for(self, downsample: float) -> int:
+        fine_enough = [
+            n for n, level in enumerate(self._source.levels) if level.downsample <= downsample * _LEVEL_SLACK
+        ]
+        return max(fine_enough, default=0)
+
+    def _try(self, level: int, box: Box, size: tuple[int, int], sharp: bool) -> Array | None:
+        try:
+            with decoding(self.path):
+                return self._resampled(level, box, size, sharp)
+        except InputError as error:
+            self._failed_reads += 1
+            if self._failed_reads > _MOST_FAILED_READS:
+                found = f"damage throughout: {error.problems[0].found}"
+                raise bad_input("a readable slide", found, "Copy or scan it again.", self.path) from error
+            return None
+
+    def _resampled(self, level: int, box: Box, size: tuple[int, int], sharp: bool) -> Array:
+        stored = self._source.levels[level]
+        x, y, width, height = (value / stored.downsample for value in box)
+        scale = width / size[0]
+        # Whole pixels are averaged, as scanners make their pyramids. Lanczos needs the pixels around the box.
+        averages = not sharp or all(float(value).is_integer() for value in (x, y, scale))
+        margin = 0 if averages else math.ceil(_LANCZOS_REACH * max(scale, 1))
+        left, top = math.floor(x) - margin, math.floor(y) - margin
+        right, bottom = math.ceil(x + width) + margin, math.ceil(y + height) + margin
+        x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, stored.width), min(bottom, stored.height)
+        canvas = Image.new("RGB", (right - left, bottom - top), WHITE)
+        if x0 < x1 and y0 < y1:
+            piece = self._source.read(level, x0, y0, x1 - x0, y1 - y0)
+            canvas.paste(piece, (x0 - left, y0 - top), piece if piece.mode == "RGBA" else None)
+        within = (x - left, y - top, min(x + width - left, canvas.width), min(y + height - top, canvas.height))
+        return np.asarray(canvas.resize(size, Image.Resampling.BOX if averages else Image.Resampling.LANCZOS, within))

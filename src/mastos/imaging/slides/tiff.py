@@ -1,0 +1,78 @@
+"""OME-TIFF, and the TIFFs that OpenSlide refuses, through tifffile."""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+import zarr
+from PIL import Image
+
+from mastos.imaging.slides.source import Box, Level
+from mastos.runtime.errors import bad_input
+
+_MICROMETRES = {"pm": 1e-6, "nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0}
+_MICROMETRES |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
+_MOST_CHUNK_PIXELS = 400_000_000
+
+
+class TiffSource:
+    bounds: Box | None = None
+
+    def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
+        self._tiff = tiff
+        # The other series are the label, the macro picture and the thumbnail.
+        index = max(range(len(tiff.series)), key=lambda number: tiff.series[number].size)
+        series = tiff.series[index]
+        self._axes, page = series.axes.replace("C", "S"), series.keyframe
+        is_colour = sorted(self._axes) == ["S", "X", "Y"] and series.shape[self._axes.index("S")] in (3, 4)
+        self._shift = 8 * (series.dtype == np.uint16 and page.samplesperpixel > 1)
+        has_channels = "C" in series.axes and series.sizes["channel"] != 3
+        if not is_colour or has_channels or not (series.dtype == np.uint8 or self._shift):
+            found = f"{series.dtype} of {' × '.join(f'{size} {name}' for name, size in series.sizes.items())}"
+            remedy = "Grey, fluorescence and stacked images are not read. Export one plane as 8-bit RGB."
+            raise bad_input("a brightfield slide in colour", found, remedy, path)
+        if np.prod(page.chunks[:2], dtype=np.int64) > _MOST_CHUNK_PIXELS:
+            raise bad_input("a tiled TIFF", "one huge strip", "Save it with tiles and a pyramid.", path)
+        sizes = [(level.sizes["width"], level.sizes["height"]) for level in series.levels]
+        self.levels = [Level(w, h, _downsample(sizes[0], (w, h))) for w, h in sizes]
+        # A tile that was never written is glass, not black.
+        white = np.iinfo(series.dtype).max
+        self._arrays = [
+            zarr.open_array(series.aszarr(level=number, fillvalue=white), mode="r") for number in range(len(sizes))
+        ]
+        self.mpp = _ome_mpp(tiff, index) if tiff.is_ome else None
+        self.mpp = self.mpp or _tag_mpp(tiff, page)
+
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
+        window = {"X": slice(x, x + width), "Y": slice(y, y + height), "S": slice(None)}
+        pixels = np.asarray(self._arrays[level][tuple(window[axis] for axis in self._axes)])
+        pixels = pixels.transpose([self._axes.index(axis) for axis in "YXS"]) >> self._shift
+        return Image.fromarray(np.ascontiguousarray(pixels, dtype=np.uint8))
+
+    def close(self) -> None:
+        self._tiff.close()
+
+
+def _downsample(finest: tuple[int, int], size: tuple[int, int]) -> float:
+    """A whole number, if that explains the level's size to within its rounding."""
+    ratio = max(finest) / max(size)
+    whole = round(ratio)
+    return float(whole) if abs(max(finest) / whole - max(size)) < 1 else ratio
+
+
+def _ome_mpp(tiff: tifffile.TiffFile, index: int) -> tuple[float, float] | None:
+    images = tifffile.xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
+    pixels = (images[index] if isinstance(images, list) else images)["Pixels"]
+    x, y = (
+        float(pixels.get(f"PhysicalSize{axis}", 0)) * _MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "XY"
+    )
+    return (x, y) if x and y else None
+
+
+def _tag_mpp(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> tuple[float, float] | None:
+    units = {tifffile.RESUNIT.INCH: 25_400.0, tifffile.RESUNIT.CENTIMETER: 1e4}
+    named = _MICROMETRES.get((tiff.imagej_metadata or {}).get("unit", ""))
+    unit = named or units.get(tifffile.RESUNIT(page.resolutionunit))
+    x, y = page.resolution
+    return (unit / x, unit / y) if unit and x and y and "XResolution" in page.tags else None

@@ -1,0 +1,16 @@
+"""The predict stage's shared work: run the bundle on the external cohort, and join the out-of-fold predictions."""
+
+from collections.abc import Callable
+
+from mastos.bundle.bundle import Bundle, open_bundle
+from mastos.cohort.tables import read_stored, write_table
+from mastos.tasks.catalog import Predictor
+from mastos.tasks.predictions import study_predictions
+from mastos.tasks.study import StudyTask
+
+
+def predict_study(run: StudyTask, load: Callable[[Bundle], Predictor]) -> None:
+    bundle = open_bundle(run.output("model"))
+    external = load(bundle).predict_cohort(run, "external")
+    internal = read_stored(run.output("internal.csv"))
+    write_table(run.output("predictions.csv"), study_predictions(internal, external, bundle))

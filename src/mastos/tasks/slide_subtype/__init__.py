@@ -1,0 +1,1 @@
+"""Molecular subtype from H&E slides, by attention over their tiles."""

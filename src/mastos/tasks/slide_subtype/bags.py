@@ -1,0 +1,121 @@
+"""A cohort's bags. Each slide is encoded once, under a key of its content and settings."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+from tqdm import tqdm
+
+from mastos.cohort.feature_table import PREFIX
+from mastos.features.bags.card import read_card
+from mastos.features.bags.encoding import Destination, SlideRecipe, encode_slide
+from mastos.features.bags.files import is_bag, read_features, read_header
+from mastos.features.bags.kind import BagKind
+from mastos.features.bags.settings import TileSettings
+from mastos.runtime.arrays import Floats
+from mastos.runtime.errors import InputError, bad_input
+from mastos.runtime.files import read_json, write_json
+from mastos.runtime.hashing import hash_value
+from mastos.tasks.predictions import FAILED, OK, case_status
+from mastos.tasks.slides import slide_identity, slide_input, stated_mpp
+from mastos.tasks.store import Recipe, reason_of, require_unchanged
+
+_COLUMNS = ["case_id", "image", "key", "status", "reason", "tiles", "unreadable_tiles"]
+
+
+def slide_recipe(folder: Path, tiles: TileSettings) -> SlideRecipe | None:
+    """None where `folder` holds no encoder, so that only bags can be taken."""
+    card = read_card(folder)
+    return SlideRecipe(card, folder, tiles) if card else None
+
+
+def identity_of(recipe: SlideRecipe | None) -> Recipe:
+    return recipe.identity() if recipe else {}
+
+
+def bag_key(row: dict[str, Any], recipe: SlideRecipe | None) -> str:
+    return hash_value([slide_identity(row), None if is_bag(row["file"]) else identity_of(recipe)])[:24]
+
+
+def encode_to(row: dict[str, Any], recipe: SlideRecipe, bag: Path, picture: Path) -> None:
+    key = bag_key(row, recipe)
+    journal = bag.with_name(f"{key}.journal")
+    bag.parent.mkdir(parents=True, exist_ok=True)
+    # Two runs must not write into one journal.
+    with FileLock(lock := journal.with_suffix(".lock")):
+        try:
+            if not (bag.exists() and read_header(bag).attributes.get("key") == key):
+                encode_slide(slide_input(row), recipe, Destination(bag, picture, journal, key, row["file_sha256"]))
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _summarise(row: dict[str, Any], recipe: SlideRecipe | None, store: Path, key: str) -> None:
+    path = Path(row["file"])
+    if not is_bag(path):
+        if recipe is None:
+            remedy = "The model was trained on bags from elsewhere. Encode this slide as they were."
+            raise bad_input("a bag", "a slide", remedy, path)
+        encode_to(row, recipe, path := store / f"{key}.h5", store / f"{key}.qc.jpg")
+    header, mean = read_header(path, stated_mpp(row)), read_features(path).mean(axis=0, dtype=float)
+    summary = {"tiles": header.tiles, "unreadable_tiles": header.attributes.get("unreadable_tiles", 0)}
+    # Written last: it marks the slide as done.
+    write_json(store / f"{key}.json", summary | {"kind": header.kind.model_dump(), "mean": mean.round(5).tolist()})
+
+
+def make_bags(rows: pd.DataFrame, recipe: SlideRecipe | None, store: Path, memo: Path | None = None) -> pd.DataFrame:
+    """A row for each of `rows`: its status, its key in `store`, and its mean features."""
+    store.mkdir(parents=True, exist_ok=True)
+    listed, new = [], 0
+    for row in tqdm(rows.to_dict("records"), desc="slides", disable=None, leave=False):
+        key = bag_key(row, recipe)
+        about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "key": key}
+        if not ((store / f"{key}.json").exists() and (is_bag(row["file"]) or (store / f"{key}.h5").exists())):
+            require_unchanged(row, ("file", "region"), memo)
+            try:
+                _summarise(row, recipe, store, key)
+            except InputError as error:
+                listed.append(about | {"status": FAILED, "reason": reason_of(error, Path(row["file"]))})
+                continue
+            new += 1
+        summary = read_json(store / f"{key}.json")
+        about |= {"status": OK, "reason": ""} | {name: str(summary[name]) for name in _COLUMNS[-2:]}
+        listed.append(about | {f"{PREFIX}feature {n}": value for n, value in enumerate(summary["mean"])})
+    table = pd.DataFrame(listed)
+    table = table.reindex(columns=[*_COLUMNS, *table.columns.difference(_COLUMNS, sort=False)])
+    table[_COLUMNS] = table[_COLUMNS].fillna("").astype(str)
+    table.attrs["new"] = new
+    return table
+
+
+def bag_path(file: str, key: str, store: Path) -> Path:
+    return Path(file) if is_bag(file) else store / f"{key}.h5"
+
+
+def bags_by_case(rows: pd.DataFrame, listed: pd.DataFrame, store: Path) -> dict[str, list[Path]]:
+    """The usable bags of each case that has any. `listed` is what `make_bags` gave for `rows`."""
+    bags: dict[str, list[Path]] = {}
+    for row, entry in zip(rows.to_dict("records"), listed[_COLUMNS].to_dict("records"), strict=True):
+        # A file that is listed twice counts once.
+        if entry["status"] == OK and (path := bag_path(row["file"], entry["key"], store)) not in bags.get(
+            row["case_id"], []
+        ):
+            bags.setdefault(row["case_id"], []).append(path)
+    return bags
+
+
+def joined_features(paths: list[Path]) -> Floats:
+    """The slides of one tumour are one bag."""
+    return read_features(paths[0]) if len(paths) == 1 else np.concatenate([read_features(path) for path in paths])
+
+
+def stored_kind(store: Path, key: str) -> BagKind:
+    return BagKind(**read_json(store / f"{key}.json")["kind"])
+
+
+def tile_status(listed: pd.DataFrame) -> pd.DataFrame:
+    """Each case's status, with its numbers of tiles."""
+    counts = listed[_COLUMNS[-2:]].replace("", None).astype("Int64").groupby(listed["case_id"]).sum(min_count=1)
+    return case_status(listed).join(counts)

@@ -1,0 +1,56 @@
+"""A study's cohorts as cases with bags, for training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.split import fold_groups
+from mastos.features.bags.kind import BagKind
+from mastos.models.mil.training import Bags
+from mastos.runtime.arrays import Floats
+from mastos.runtime.errors import bad_input
+from mastos.tasks.manifests import read_manifest
+from mastos.tasks.predictions import OK
+from mastos.tasks.slide_subtype.bags import bags_by_case, identity_of, joined_features, slide_recipe, stored_kind
+from mastos.tasks.slide_subtype.inputs import one_kind
+from mastos.tasks.slide_subtype.settings import params_of
+from mastos.tasks.store import current_features
+from mastos.tasks.study import StudyTask
+
+
+@dataclass(frozen=True)
+class Usable:
+    rows: pd.DataFrame
+    """The whole manifest."""
+    listed: pd.DataFrame
+    cases: pd.DataFrame
+    """The first manifest row of each case that has a bag, in the order of `bags`."""
+    bags: Bags
+    kind: BagKind
+
+
+def _load(paths: list[list[Path]], case: int) -> Floats:
+    return joined_features(paths[case])
+
+
+def usable_cases(run: StudyTask, cohorts: Sequence[str]) -> Usable:
+    params = params_of(run)
+    recipe = identity_of(slide_recipe(run.output("encoder"), params.tiles))
+    manifests, tables, kinds = [], [], []
+    paths: dict[str, list[Path]] = {}
+    for cohort in cohorts:
+        manifests.append(read_manifest(run, cohort))
+        tables.append(listed := current_features(run, cohort, recipe))
+        paths |= bags_by_case(manifests[-1], listed, store := run.output("bags", cohort))
+        kinds += [stored_kind(store, key) for key in listed["key"][listed["status"] == OK]]
+    if (kind := one_kind(enumerate(kinds), run.data, numbered=False)) is None:
+        raise bad_input("some usable slides", "none", "Run `dvc repro --force`.", run.output("features"))
+    rows, listed = (pd.concat(frames, ignore_index=True).fillna("") for frames in (manifests, tables))
+    cases = rows.assign(group=fold_groups(rows)).drop_duplicates("case_id").set_index("case_id", drop=False)
+    cases = cases.loc[list(paths)]
+    labels = cases["label"].map(params.classes.index).to_numpy(int)
+    bags = Bags(partial(_load, list(paths.values())), labels, cases["group"].to_numpy(str), len(params.classes))
+    return Usable(rows, listed, cases, bags, kind)

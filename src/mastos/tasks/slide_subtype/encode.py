@@ -1,0 +1,64 @@
+"""`mastos encode`: slides to bags in a folder, with or without a study."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from mastos.cohort.files import with_hashes
+from mastos.cohort.tables import Table
+from mastos.features.bags.encoding import SlideRecipe
+from mastos.features.bags.files import BagHeader, is_bag, read_header
+from mastos.features.bags.settings import EncoderSettings, TileSettings
+from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
+from mastos.runtime.settings import read_yaml, validate
+from mastos.tasks.slide_subtype.bags import encode_to
+from mastos.tasks.slide_subtype.settings import Params
+from mastos.tasks.slides import read_slides
+
+
+def encode_all(
+    table: Table, encoder: EncoderSettings, tiles: TileSettings, root: Path, out: Path
+) -> Iterator[tuple[Path, BagHeader | InputError]]:
+    """Each slide's bag, with its header or with why there is none. One that is already there is not made again."""
+    problems: list[Problem] = []
+    rows = read_slides(table, problems)
+    stems = rows["file"].map(lambda file: Path(file).name if Path(file).is_dir() else Path(file).stem)
+    remedy = "A bag takes its slide's name. Rename one, or give each its own --out."
+    problems += table.problems(stems[stems.str.casefold().duplicated(keep=False)], "file", "distinct names", remedy)
+    problems += table.problems(rows["file"][rows["file"].map(is_bag)], "file", "a slide, not a bag", "Leave it out.")
+    raise_all(problems)
+
+    from mastos.features.bags.encoder import fetch_encoder
+
+    with tempfile.TemporaryDirectory() as scratch:
+        recipe = SlideRecipe(fetch_encoder(encoder, root, Path(scratch)), Path(scratch), tiles)
+        for index, stem in stems.items():
+            (row,), bag = with_hashes(rows.loc[[index]], ("file", "region")).to_dict("records"), out / f"{stem}.h5"
+            try:
+                if bag.exists():
+                    _refuse_replacing(bag, row, recipe)
+                encode_to(row, recipe, bag, out / f"{stem}.qc.jpg")
+                yield bag, read_header(bag)
+            except InputError as error:
+                yield bag, error
+
+
+def _refuse_replacing(bag: Path, row: dict[str, str], recipe: SlideRecipe) -> None:
+    """Only a bag of the same slide and kind gives way, as after a new region."""
+    header = read_header(bag)
+    if recipe.card.kind(recipe.tiles).conflict(header.kind):
+        found = f"one of {header.kind}"
+    elif row["file_sha256"] and header.attributes.get("slide_sha256") != row["file_sha256"]:
+        found = "the bag of another slide of that name"
+    else:
+        return
+    raise bad_input("no other bag in the way", found, "Delete it, or give another --out.", bag)
+
+
+def stated_params(path: Path | None) -> Params:
+    if path is None:
+        return Params()
+    stated = read_yaml(path)
+    if not isinstance(stated, dict) or "slide_subtype" not in stated:
+        raise bad_input("a section `slide_subtype`", "none", "Give a study's params.yaml.", path)
+    return validate(Params, stated["slide_subtype"] or {}, path, "slide_subtype")

@@ -1,0 +1,55 @@
+"""A case table's slides and bags, and the refusal to mix bags that cannot be compared."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.cohort.files import locate
+from mastos.cohort.tables import Table
+from mastos.features.bags.files import is_bag, read_header
+from mastos.features.bags.kind import BagKind
+from mastos.runtime.errors import InputError, Problem
+from mastos.tasks import slides
+
+COLUMNS = (*slides.COLUMNS, "slide_file", "slide_file_sha256")
+
+
+def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
+    inputs = slides.read_slides(table, problems).assign(slide_file=locate(table, "slide_file"))
+    bags = inputs["file"].map(is_bag).astype(bool)
+    for column, idle, expected in (
+        ("region", bags, "no region beside a bag, whose tiles are already chosen"),
+        ("slide_file", ~bags, "a slide here only where `file` is its bag"),
+    ):
+        problems += table.problems(table.text(column)[idle & (inputs[column] != "")], column, expected, "Clear it.")
+    return inputs
+
+
+def kinds_of(rows: pd.DataFrame, of_slides: BagKind) -> Iterator[tuple[int, BagKind]]:
+    """Each row's number and kind. A bag that does not open is left out here, and fails alone later."""
+    for number, row in rows.to_dict("index").items():
+        try:
+            yield (
+                number,
+                read_header(Path(row["file"]), slides.stated_mpp(row)).kind if is_bag(row["file"]) else of_slides,
+            )
+        except InputError:
+            continue
+
+
+def one_kind(kinds: Iterable[tuple[int, BagKind]], file: Path, numbered: bool = True) -> BagKind | None:
+    """What the bags have in common. Raises if they conflict, naming the rows that depart from the most."""
+    rows: dict[BagKind, list[int]] = {}
+    for number, kind in kinds:
+        rows.setdefault(kind, []).append(number)
+    common, problems = None, []
+    for kind in sorted(rows, key=lambda kind: -len(rows[kind])):
+        if common and (difference := common.conflict(kind)):
+            remedy = f"They differ in {difference}, which a model would learn in place of biology. Encode all alike."
+            problems.append(Problem(f"only {common}", str(kind), remedy, file, tuple(rows[kind] * numbered)))
+        else:
+            common = common.filled_from(kind) if common else kind
+    if problems:
+        raise InputError(*problems)
+    return common

@@ -1,0 +1,79 @@
+"""The train stage: cross-validation on the development cohort, and the bundle of its networks."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mastos.bundle.bundle import Card, write_bundle
+from mastos.bundle.weights import write_weights
+from mastos.cohort.split import too_few_patients
+from mastos.cohort.tables import write_table
+from mastos.features.bags.card import CARD_FILE, WEIGHTS_FILE
+from mastos.features.bags.encoding import ALGORITHM_VERSION
+from mastos.models.mil.ensemble import BagEnsemble
+from mastos.models.mil.folds import CrossValidation, cross_validate
+from mastos.runtime.arrays import Floats, Ints
+from mastos.runtime.errors import bad_input, raise_all
+from mastos.runtime.files import write_json
+from mastos.stats.auroc import auroc_value
+from mastos.stats.intervals import defined
+from mastos.tasks.predictions import class_answers, predictions_table
+from mastos.tasks.provenance import provenance, training_params
+from mastos.tasks.slide_subtype.bags import slide_recipe, tile_status
+from mastos.tasks.slide_subtype.cases import usable_cases
+from mastos.tasks.slide_subtype.inference import NETWORKS_FILE
+from mastos.tasks.slide_subtype.inputs import COLUMNS
+from mastos.tasks.slide_subtype.settings import params_of
+from mastos.tasks.study import StudyTask
+
+_NAMES = {"clam_sb": "CLAM-SB", "clam_mb": "CLAM-MB", "mean_pool": "mean-pooling"}
+
+
+def run(study_task: StudyTask) -> None:
+    params, usable = params_of(study_task), usable_cases(study_task, ["development"])
+    cases, fold = usable.cases, usable.cases["fold"].to_numpy(int)
+    raise_all(too_few_patients(cases, params.classes))
+    if (count := len(set(fold))) < 3:
+        remedy = "One tests, one stops the training and the rest train. Add sites, or set `split.keep_whole: patient`."
+        raise bad_input("usable cases in 3 folds or more", str(count), remedy, study_task.root / "params.yaml")
+    result = cross_validate(usable.bags, fold, params.model, study_task.study.seed)
+
+    recipe = slide_recipe(study_task.output("encoder"), params.tiles)
+    # Bags from `mastos encode` may have come from other weights under the same name.
+    encoder = recipe.folder if recipe and not recipe.card.kind(params.tiles).conflict(usable.kind) else None
+    card = Card(
+        task=study_task.task.name,
+        classes=params.classes,
+        description=f"A calibrated ensemble of {count} {_NAMES[params.model.architecture]} networks, on {usable.kind}",
+        preprocessing={"algorithm_version": ALGORITHM_VERSION, "bags": usable.kind.model_dump()},
+        params=training_params(study_task),
+        provenance=provenance(study_task, usable.rows[usable.rows["case_id"].isin(cases.index)]),
+    )
+
+    def write_files(folder: Path) -> None:
+        write_weights(folder / NETWORKS_FILE, BagEnsemble.to_weights(result.members, result.calibration))
+        for source in (encoder / CARD_FILE, encoder / WEIGHTS_FILE) if encoder else ():
+            shutil.copyfile(source, folder / source.name)
+
+    write_bundle(study_task.output("model"), card, write_files)
+    answers = class_answers(result.probabilities, cases.index, params.classes)
+    write_table(
+        study_task.output("internal.csv"),
+        predictions_table(usable.rows, answers, tile_status(usable.listed), card.provenance.synthetic, COLUMNS),
+    )
+    write_json(study_task.output("training.json"), _folds(result, usable.bags.labels, fold))
+    print(f"{len(cases)} cases. {card.description}.")
+
+
+def _folds(result: CrossValidation, labels: Ints, fold: Ints) -> list[dict[str, Any]]:
+    def area(probabilities: Floats, rows: Any) -> float | None:
+        classes = range(probabilities.shape[1])
+        return defined(np.mean([auroc_value(labels[rows] == k, probabilities[rows, k]) for k in classes]))
+
+    return [
+        {"fold": number, "cases": int((fold == number).sum()), "epoch": epoch}
+        | {"single": area(result.single, fold == number), "ensemble": area(result.probabilities, fold == number)}
+        for number, epoch in result.epochs.items()
+    ]

@@ -1,0 +1,75 @@
+"""Per-case results, kept under a key of their content and settings, and the features table that lists them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mastos.cohort.files import content_hashes
+from mastos.cohort.tables import read_stored, write_table
+from mastos.runtime.errors import InputError, MachineError, Problem, bad_input
+from mastos.runtime.files import read_json, remove, write_json
+from mastos.runtime.hashing import hash_file
+from mastos.tasks.predictions import FAILED
+from mastos.tasks.study import StudyTask
+
+Recipe = dict[str, Any]
+"""All that decides a case's features. A bundle carries it as its preprocessing."""
+
+
+def require_unchanged(row: dict[str, Any], columns: Iterable[str], memo: Path | None = None) -> None:
+    """A file that has gone, as when an archive is not mounted, is no fault of the case."""
+    for column in columns:
+        if (expected := row.get(f"{column}_sha256")) and content_hashes([Path(row[column])], memo) != [expected]:
+            raise MachineError(
+                f"{row[column]} has changed or gone since it was listed. Restore it if need be, and run again."
+            )
+
+
+def reason_of(error: InputError, file: Path) -> str:
+    """Without folders, which differ between machines."""
+    return " ".join(str(replace(problem, file=Path(problem.file or file).name)) for problem in error.problems)
+
+
+def prune(store: Path, names: Iterable[str]) -> None:
+    """Keep the files that share a key with `names`. Others are of cases that have left, or of a killed run."""
+    keys = {name.partition(".")[0] for name in names if name}
+    for path in store.iterdir():
+        if path.name.partition(".")[0] not in keys:
+            remove(path)
+
+
+def _label(run: StudyTask, cohort: str, recipe: Recipe) -> dict[str, Any]:
+    table = run.output("features", f"{cohort}.csv")
+    return {"recipe": recipe, "manifest_sha256": hash_file(run.manifest(cohort)), "sha256": hash_file(table)}
+
+
+def finish_features(
+    run: StudyTask, cohort: str, recipe: Recipe, table: pd.DataFrame, store: Path, kept: Iterable[str]
+) -> None:
+    """End a features stage. `kept` names the store's files that are in use, beside its index.html."""
+    failed, path = table[table["status"] == FAILED], run.output("features", f"{cohort}.csv")
+    if cohort == "development" and len(failed) == len(table):
+        raise InputError(Problem("some usable development images", "none", f"The first: {failed['reason'].iloc[0]}"))
+    prune(store, [*kept, "index.html"])
+    write_table(path, table)
+    write_json(path.with_suffix(".json"), _label(run, cohort, recipe))
+    rows = (table["variant"] == 0).sum() if "variant" in table else len(table)
+    print(f"{cohort}: {rows} rows, {table.attrs.get('new', 0)} measured now, {len(failed)} failed")
+    if len(failed):
+        print(f"The reasons are in {path}")
+
+
+def stored_features(run: StudyTask, cohort: str, recipe: Recipe) -> pd.DataFrame | None:
+    """The features stage's table, if it is untouched and was made from today's manifest by this recipe."""
+    table = read_stored(run.output("features", f"{cohort}.csv"))
+    return table if read_json(run.output("features", f"{cohort}.json")) == _label(run, cohort, recipe) else None
+
+
+def current_features(run: StudyTask, cohort: str, recipe: Recipe) -> pd.DataFrame:
+    if (table := stored_features(run, cohort, recipe)) is None:
+        path = run.output("features", f"{cohort}.csv")
+        raise bad_input("features of today's manifest and settings", "others", "Run `dvc repro --force`.", path)
+    return table
