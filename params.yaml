@@ -27,13 +27,15 @@ slide_subtype:
     width: 512
     attention_width: 256
     dropout: 0.25
+    features_a_step: 256
+    tile_dropout: 0.25
     clustered_tiles: 8
     bag_weight: 0.7
     focal_gamma: 2
     learning_rate: 0.0001
     weight_decay: 0.00001
-    min_steps: 1500
-    max_epochs: 200
+    min_steps: 200  # 1500 by default, and 200 in the demo.
+    max_epochs: 10  # 200 by default, and 10 in the demo.
     patience: 10
   explain:
     top_tiles: 8

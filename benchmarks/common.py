@@ -55,10 +55,11 @@ def call(folder: Path, *command: object, allowed: tuple[int, ...] = (0,)) -> tup
 
 
 class Study:
-    def __init__(self, root: Path, demo: bool = False) -> None:
-        call(root.parent, "mastos", "init", root, "--task", TASK, *["--demo"] * demo)
-        self.root, self.data, self.outputs = root, root / "data" / TASK, root / "outputs" / TASK
-        self.policy = root / "validation" / "policies" / f"{TASK}.yaml"
+    def __init__(self, root: Path, demo: bool = False, task: str = TASK) -> None:
+        self.task = task
+        call(root.parent, "mastos", "init", root, "--task", task, *["--demo"] * demo)
+        self.root, self.data, self.outputs = root, root / "data" / task, root / "outputs" / task
+        self.policy = root / "validation" / "policies" / f"{task}.yaml"
 
     def set(self, changes: dict[str, Any]) -> None:
         """Keys are dotted paths within the task's section of params.yaml."""
@@ -66,7 +67,7 @@ class Study:
         params = yaml.load(self.root / "params.yaml")
         for path, value in changes.items():
             *parents, name = path.split(".")
-            section = params[TASK]
+            section = params[self.task]
             for parent in parents:
                 section = section[parent]
             section[name] = value

@@ -62,3 +62,11 @@ def mastos(capsys):
 @pytest.fixture
 def harness(tmp_path):
     return Harness(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def small_encoder(tmp_path_factory):
+    from tests.support.slides import write_encoder
+
+    write_encoder(folder := tmp_path_factory.mktemp("encoders") / "small")
+    return folder

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import shutil
@@ -10,33 +11,37 @@ from ruamel.yaml import YAML
 from mastos.scaffold.init import init_study
 
 TASK = "mammo_subtype"
-QUICK = {"split.folds": 3, "model.inner_folds": 2, "model.lasso_folds": 3, "model.svm_costs": [1], "model.trees": 20}
+QUICK = {
+    TASK: {"split.folds": 3, "model.inner_folds": 2, "model.lasso_folds": 3, "model.svm_costs": [1], "model.trees": 20},
+    "slide_subtype": {"split.folds": 3, "model.width": 16, "model.attention_width": 8, "model.learning_rate": 0.01}
+    | {"model.min_steps": 100, "model.max_epochs": 12},
+}
 
 
 class Study:
-    def __init__(self, root):
-        self.root, self.data, self.outputs = root, root / "data" / TASK, root / "outputs" / TASK
-        self.policy = root / "validation" / "policies" / f"{TASK}.yaml"
+    def __init__(self, root, task=TASK):
+        self.root, self.data, self.outputs = root, root / "data" / task, root / "outputs" / task
+        self.task, self.policy = task, root / "validation" / "policies" / f"{task}.yaml"
 
     @classmethod
-    def new(cls, root, **changes):
-        init_study(root, [TASK], demo=False)
-        study = cls(root)
+    def new(cls, root, task=TASK, **changes):
+        init_study(root, [task], demo=False)
+        study = cls(root, task)
         study.run("git", "config", "user.name", "Test")
         study.run("git", "config", "user.email", "test@example.invalid")
-        study.set(QUICK | changes)
+        study.set(QUICK[task] | changes)
         return study
 
     def copy(self, root):
         shutil.copytree(self.root, root)
-        return Study(root)
+        return Study(root, self.task)
 
     def set(self, changes):
         yaml = YAML(typ="safe", pure=True)
         params = yaml.load(self.root / "params.yaml")
         for path, value in changes.items():
             *parents, name = path.split(".")
-            section = params[TASK]
+            section = params[self.task]
             for parent in parents:
                 section = section[parent]
             section[name] = value
@@ -50,8 +55,17 @@ class Study:
     def repro(self, *targets):
         """The stages that ran, besides the one that always does."""
         self.log = self.run("dvc", "repro", *targets)
-        names = re.findall(r"Running stage '(?:.*:)?(.+?)(?:@mammo_subtype)?'", self.log)
+        names = re.findall(rf"Running stage '(?:.*:)?(.+?)(?:@{self.task})?'", self.log)
         return set(names) - {"fingerprint"}
+
+    def stages(self, mastos, *names):
+        """Run stages in this process, which spares each its imports."""
+        with contextlib.chdir(self.root):
+            for name in names:
+                outcome = mastos("stage", self.task, *name.split())
+                if outcome.code:
+                    break
+        return outcome
 
     def commit(self, tag):
         self.run("git", "add", "--all")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 
@@ -27,7 +26,7 @@ def timm_name(name: str, root: Path) -> str:
     raise bad_input(_FORMS, repr(name), "Correct the name. `timm.list_pretrained()` lists them.")
 
 
-def build(architecture: str, arguments: Mapping[str, Any], **more: Any) -> torch.nn.Module:
+def build(architecture: str, arguments: Mapping[str, Any], **more: Any) -> Any:
     """`mlp_layer` names a class of `timm.layers`, which settings cannot hold as an object."""
     layers = {"mlp_layer": getattr(timm.layers, arguments["mlp_layer"])} if "mlp_layer" in arguments else {}
     return timm.create_model(architecture, **{**arguments, **layers, **more})

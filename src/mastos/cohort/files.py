@@ -7,9 +7,9 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from mastos.cohort.tables import Table
-from mastos.imaging.slides.parts import parts_of
 from mastos.runtime.errors import Problem
 from mastos.runtime.hashing import hash_files, hash_value
+from mastos.runtime.parts import parts_of
 
 
 def locate(table: Table, column: str) -> pd.Series:

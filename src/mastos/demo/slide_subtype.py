@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,11 +25,11 @@ class Site:
 
 
 SITES = (
-    Site("north", 20, 0.25, ((0.65, 0.72, 0.29), (0.08, 0.85, 0.35)), 243),
-    Site("east", 20, 0.50, ((0.72, 0.90, 0.42), (0.14, 1.05, 0.38)), 238),
-    Site("south", 20, 0.34, ((0.52, 0.62, 0.22), (0.06, 0.62, 0.30)), 248),
-    Site("west", 32, 0.46, ((0.60, 0.80, 0.36), (0.12, 0.72, 0.26)), 240),
-    Site("island", 32, 0.25, ((0.68, 0.76, 0.25), (0.07, 0.95, 0.44)), 246),
+    Site("north", 16, 0.25, ((0.65, 0.72, 0.29), (0.08, 0.85, 0.35)), 243),
+    Site("east", 16, 0.50, ((0.72, 0.90, 0.42), (0.14, 1.05, 0.38)), 238),
+    Site("south", 16, 0.34, ((0.52, 0.62, 0.22), (0.06, 0.62, 0.30)), 248),
+    Site("west", 44, 0.46, ((0.60, 0.80, 0.36), (0.12, 0.72, 0.26)), 240),
+    Site("island", 20, 0.25, ((0.68, 0.76, 0.25), (0.07, 0.95, 0.44)), 246),
 )
 
 
@@ -105,7 +106,7 @@ class _Section:
                         kind.chromatin,
                     )
         else:
-            self.blob(*centre, *reach, (25, 48))
+            self.blob(centre[0], centre[1], reach[0], reach[1], (25, 48))
             for x, y in scattered(2.9 * nucleus):
                 self.nucleus(x, y, nucleus, kind.chromatin)
         for x, y in centre + self.random.uniform(-0.8, 0.8, (kind.lymphocytes, 2)) * reach:
@@ -113,7 +114,7 @@ class _Section:
 
 
 def write_cohort(folder: Path, seed: int, sites: tuple[Site, ...] = SITES) -> None:
-    rows = []
+    rows: list[dict[str, Any]] = []
     for number, site in enumerate(sites):
         (folder / site.name).mkdir(parents=True)
         for index, label in enumerate(np.resize(SUBTYPES, site.patients)):
@@ -133,5 +134,5 @@ def write_cohort(folder: Path, seed: int, sites: tuple[Site, ...] = SITES) -> No
                 | {"nuclear_grade": "high" if _TUMOURS[label].nucleus + random.normal() > 4.5 else "low"}
             )
     # Every real cohort has a slide with nothing on it.
-    write_pyramid(folder / rows[-1]["file"], Image.new("RGB", image.size, (site.glass,) * 3), site.mpp)
+    write_pyramid(folder / rows[-sites[-1].patients - 1]["file"], Image.new("RGB", image.size, "whitesmoke"), 0.5)
     write_table(folder / "cases.csv", pd.DataFrame(rows, dtype=object))

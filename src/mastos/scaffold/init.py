@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -34,6 +35,17 @@ def study_files(tasks: list[str]) -> list[str]:
     ]
 
 
+def _restore(section: Any, defaults: dict[str, Any]) -> None:
+    """Put the defaults back where the demo departs from them."""
+    for name, value in section.items():
+        if isinstance(value, dict) and value:
+            _restore(value, defaults[name])
+        elif isinstance(value, list):
+            value[:] = defaults[name]
+        elif value != defaults[name]:
+            section[name] = defaults[name]
+
+
 def _params(name: str, tasks: list[str], demo: bool) -> str:
     yaml = YAML()
     yaml.width = 200
@@ -45,7 +57,7 @@ def _params(name: str, tasks: list[str], demo: bool) -> str:
         if task not in tasks:
             del params[task]
         elif not demo:
-            params[task]["external_sites"].clear()
+            _restore(params[task], TASKS[task].params_type().model_dump(mode="json"))
     stream = io.StringIO()
     yaml.dump(params, stream)
     return stream.getvalue()

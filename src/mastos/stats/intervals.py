@@ -13,7 +13,7 @@ UPPER_QUANTILE = 0.975
 Z = float(special.ndtri(UPPER_QUANTILE))
 
 
-def defined(value: float) -> float | None:
+def defined(value: float | np.floating[Any]) -> float | None:
     """For JSON, where an undefined value is null."""
     return float(value) if np.isfinite(value) else None
 

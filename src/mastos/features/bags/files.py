@@ -49,8 +49,8 @@ def write_bag(path: Path, features: Array, keep: Array, tiles: Tiles, kind: BagK
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
-    """The features and coordinates, unread, and every attribute."""
+def _opened(path: Path, described: bool = True) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
+    """The features and coordinates, unread, and if `described` every attribute, which is slow."""
     with decoding(require_file(path), _EXPECTED):
         if path.suffix.lower() == ".pt":
             import torch
@@ -63,7 +63,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
             if features is None:
                 remedy = "Give the file of features, not the file of patches."
                 raise bad_input(_EXPECTED, f"only {', '.join(bag) or 'an empty file'}", remedy, path)
-            parts = [part for part in (coords, features, bag) if part is not None]
+            parts = [part for part in (coords, features, bag) if described and part is not None]
             attributes = {name: _plain(value) for part in parts for name, value in part.attrs.items()}
             yield _checked(path, features), coords, attributes | {"is_stamp": "features" not in bag}
 
@@ -129,7 +129,7 @@ def _side(corners: Array, stated: dict[str, Any]) -> int | None:
 
 
 def read_features(path: Path) -> Floats:
-    with _opened(path) as (stored, _, _):
+    with _opened(path, described=False) as (stored, _, _):
         features = np.asarray(stored[:], dtype=np.float32)
     if not np.isfinite(features).all():
         found = f"NaN or infinity in {(~np.isfinite(features).all(axis=1)).sum()} of {len(features)} tiles"

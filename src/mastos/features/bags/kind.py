@@ -28,7 +28,7 @@ class BagKind(Settings):
             f"tiles of {size or 'an unrecorded scale'}",
             self.stain == "macenko" and "Macenko normalisation",
         ]
-        return f"{self.tool} bags ({', '.join(filter(None, parts))})"
+        return f"{self.tool} bags ({', '.join(str(part) for part in parts if part)})"
 
     def conflict(self, other: "BagKind") -> str | None:
         """What keeps the two apart. Tools prepare tiles differently, so their bags never mix."""

@@ -10,11 +10,11 @@ import tifffile
 
 from mastos.imaging.raster import decoding
 from mastos.imaging.slides.flat import FlatSource
-from mastos.imaging.slides.parts import dicom_series, is_dicom_slide, parts_of
 from mastos.imaging.slides.scanners import ScannerSource, open_kfb
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.source import FORMATS, Source
 from mastos.runtime.errors import InputError, bad_input, require_file
+from mastos.runtime.parts import dicom_series, is_dicom_slide, parts_of
 
 PLAUSIBLE_MPP = (0.05, 50.0)
 _MOST_ANISOTROPY = 1.02

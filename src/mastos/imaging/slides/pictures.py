@@ -67,7 +67,7 @@ class Canvas:
         self._legend.append((name, heat_colours(np.linspace(0, 1, 72))))
 
     def explain(self, name: str, colour: Colour) -> None:
-        self._legend.append((name, np.tile(np.uint8(colour), (12, 1))))
+        self._legend.append((name, np.tile(np.array(colour, np.uint8), (12, 1))))
 
     def save(self, path: Path, synthetic: bool) -> None:
         font, notes = ImageFont.load_default(13), [("SYNTHETIC", np.zeros((0, 3), np.uint8))] * synthetic

@@ -20,8 +20,8 @@ class ScannerSource:
         self.path, self._open = path, open_handle
         self._handle = handle = open_handle(str(path))
         self.levels = [
-            Level(*size, downsample)
-            for size, downsample in zip(handle.level_dimensions, handle.level_downsamples, strict=True)
+            Level(width, height, downsample)
+            for (width, height), downsample in zip(handle.level_dimensions, handle.level_downsamples, strict=True)
         ]
         mpp, bounds = self._numbers("mpp", "x", "y"), self._numbers("bounds", "x", "y", "width", "height")
         self.mpp, self.bounds = (mpp[0], mpp[1]) if mpp else None, Box(*bounds) if bounds else None
@@ -42,11 +42,11 @@ class ScannerSource:
 
     def _reopen(self) -> None:
         """After one error, an OpenSlide handle fails every later call."""
-        self._handle.close()
         try:
-            self._handle = self._open(str(self.path))
+            spent, self._handle = self._handle, self._open(str(self.path))
         except Exception as error:
             raise MachineError(f"{self.path} no longer opens ({error}). Check the storage.") from error
+        spent.close()
 
     def close(self) -> None:
         self._handle.close()

@@ -49,9 +49,13 @@ def find_tissue(slide: Slide, eosin: bool = True) -> Tissue:
     # Dust, bubbles and the coverslip's edge are grey. Padding that is whiter than the glass absorbs nothing.
     stained = (most - least > np.maximum(_LEAST_COLOUR, 0.12 * most)) & (most > _LEAST_COLOUR)
     marks = _marks(red, green, blue, ~stained & (least > 0.7) | (pixels.max(axis=2) < 24), mpp, eosin)
+    # Ink lies on the coverslip, out of focus, and scatters a faint blue far around it.
+    stained &= ~(ndimage.maximum_filter(marks, _across(1000, mpp)) & (most < 0.05) & (red >= green - 0.004))
     mask = _closed(stained & ~marks, _across(24, mpp))
-    mask |= _small(~mask, _LARGEST_FILLED_HOLE_UM2 / mpp**2)
+    mask |= _small(ndimage.binary_fill_holes(mask) & ~mask, _LARGEST_FILLED_HOLE_UM2 / mpp**2)
     mask &= ~marks
+    # What is left of its rim is thinner than tissue.
+    mask &= ~ndimage.maximum_filter(marks, _across(200, mpp)) | _opened(mask, _across(88, mpp))
     # A field that is smaller than a speck is still a field.
     mask &= ~_small(mask, min(_SMALLEST_PIECE_UM2 / mpp**2, mask.size / 4))
     return Tissue(overview, mask, marks, glass)
@@ -90,20 +94,18 @@ def _marks(red: Floats, green: Floats, blue: Floats, black: Bools, mpp: float, e
     mean = ndimage.uniform_filter(green, 5)
     smooth = ndimage.uniform_filter(np.abs(green - mean), 5) < 0.07 * mean
     crimson = smooth & (green > 3 * red) & (blue > 0.75 * green) & (green > 0.5)
-    strokes = ndimage.binary_opening(dense | black, _square(_across(40, mpp)))
-    strokes |= ndimage.binary_opening(crimson, _square(_across(100, mpp)))
-    # Ink lies on the coverslip, out of focus, so it has a pale halo.
-    halo = ndimage.maximum_filter(strokes, _across(200, mpp)) & (red >= green) & (green < 0.15)
-    fringe = ndimage.maximum_filter(strokes, _across(56, mpp)) | halo
-    return fringe | (ndimage.binary_opening(faint, _square(_across(24, mpp))) if eosin else False)
+    strokes = _opened(dense | black, _across(40, mpp))
+    strokes |= _opened(crimson, _across(100, mpp))
+    fringe = ndimage.maximum_filter(strokes, _across(56, mpp))
+    return fringe | (_opened(faint, _across(24, mpp)) if eosin else False)
 
 
 def _across(size_um: float, mpp: float) -> int:
     return max(3, round(size_um / mpp) | 1)
 
 
-def _square(side: int) -> Bools:
-    return np.ones((side, side), bool)
+def _opened(mask: Bools, side: int) -> Bools:
+    return ndimage.maximum_filter(ndimage.minimum_filter(mask, side), side)
 
 
 def _closed(mask: Bools, side: int) -> Bools:

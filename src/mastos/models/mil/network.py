@@ -8,6 +8,9 @@ from torch.nn import functional
 
 from mastos.models.mil.settings import MilSettings
 
+# A unit that hardly fires in training must not drown the rest when it fires at another hospital.
+_MOST_DEVIATIONS = 5
+
 
 class Pooled(NamedTuple):
     logits: Tensor
@@ -34,11 +37,14 @@ class BagNetwork(nn.Module):
             # For each class, the log odds that a tile is evidence of it.
             self.cluster = nn.Linear(width, classes)
         for layer in self.children():
-            nn.init.xavier_normal_(layer.weight)
-            nn.init.zeros_(layer.bias)
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_normal_(layer.weight)
+                nn.init.zeros_(layer.bias)
 
     def forward(self, bag: Tensor) -> Pooled:
-        tiles = self._drop(self.project((bag - self.centre) / self.scale).relu())
+        standard = ((bag - self.centre) / self.scale).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        hidden = max(0, 1 - self.settings.features_a_step / bag.shape[1])
+        tiles = self._drop(self.project(functional.dropout(standard, hidden, self.training)).relu())
         if self.attends:
             value, gate = self.gate(tiles).chunk(2, dim=1)
             weights = self.attend(self._drop(value.tanh()) * self._drop(gate.sigmoid())).T.softmax(dim=1)

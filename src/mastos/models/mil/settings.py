@@ -14,6 +14,9 @@ class MilSettings(Settings):
     width: int = Field(default=512, ge=8, le=4096)
     attention_width: int = Field(default=256, ge=4, le=4096)
     dropout: float = Field(default=0.25, ge=0, lt=1)
+    features_a_step: int = Field(default=256, ge=1)
+    """Of a tile's features, a training step sees about this many. A thousand would let it learn slides by heart."""
+    tile_dropout: float = Field(default=0.25, ge=0, lt=1)
     clustered_tiles: int = Field(default=8, ge=1)
     """How many of the most attended tiles, and of the least, get a pseudo-label."""
     bag_weight: float = Field(default=0.7, gt=0, le=1)

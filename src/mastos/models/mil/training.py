@@ -16,7 +16,6 @@ from mastos.runtime.errors import bad_input
 
 _TEMPERATURES = 2 ** np.arange(0, 3.5, 0.5)
 _LEAST_GAIN = 1e-3
-_SMALLEST_SCALE = 0.05
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,8 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
             network.train()
             for row in random.choice(rows, len(rows), p=chance / chance.sum()):
                 optimiser.zero_grad()
-                network.loss(torch.from_numpy(bags.load(row)).to(device), int(bags.labels[row])).backward()
+                bag = _thinned(bags.load(row), settings, random)
+                network.loss(torch.from_numpy(bag).to(device), int(bags.labels[row])).backward()
                 optimiser.step()
             for n in running if epoch >= first else []:
                 loss = _calibrated_loss(logits_of(network, bags, validations[n]), bags.labels[validations[n]])
@@ -87,6 +87,12 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
     return best
 
 
+def _thinned(bag: Floats, settings: MilSettings, random: np.random.Generator) -> Floats:
+    """Without some of its tiles, so that a slide cannot be known by a few odd ones. Small bags stay whole."""
+    kept = max(2 * settings.clustered_tiles, round(len(bag) * (1 - settings.tile_dropout)))
+    return bag if kept >= len(bag) else bag[random.choice(len(bag), kept, replace=False)]
+
+
 def _moments(bags: Bags, rows: Ints) -> tuple[Floats, Floats]:
     """Each feature's mean and SD over the training tiles, with every case weighing the same."""
     means, variances = [], []
@@ -96,9 +102,7 @@ def _moments(bags: Bags, rows: Ints) -> tuple[Floats, Floats]:
         variances.append(bag.var(axis=0, dtype=float))
     spread = np.sqrt(np.mean(variances, axis=0) + np.var(means, axis=0))
     varies = spread > 1e-6 * np.abs(means).max(axis=0)
-    # A unit that hardly fires in training must not drown the rest when it fires at another hospital.
-    least = _SMALLEST_SCALE * np.median(spread[varies]) if varies.any() else 1
-    scale = np.where(varies, np.maximum(spread, least), np.inf)
+    scale = np.where(varies, spread, np.inf)
     return np.mean(means, axis=0).astype(np.float32), scale.astype(np.float32)
 
 

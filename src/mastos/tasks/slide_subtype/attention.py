@@ -131,12 +131,12 @@ class Explainer:
             self.folder / f"{name}.geojson",
             (
                 qupath.feature(
-                    qupath.rectangle(*(corner - canvas.bounds[:2]), tiles.side, tiles.side),
+                    qupath.rectangle(x - canvas.bounds.x, y - canvas.bounds.y, tiles.side, tiles.side),
                     "tile",
                     color=colour,
                     measurements={"Attention": float(f"{weight:.4g}"), "Attention percentile": round(100 * rank, 1)},
                 )
-                for corner, colour, weight, rank in zip(
+                for (x, y), colour, weight, rank in zip(
                     tiles.corners, heat_colours(ranks).tolist(), weights, ranks, strict=True
                 )
             ),

@@ -85,7 +85,7 @@ def make_bags(rows: pd.DataFrame, recipe: SlideRecipe | None, store: Path, memo:
         listed.append(about | {f"{PREFIX}feature {n}": value for n, value in enumerate(summary["mean"])})
     table = pd.DataFrame(listed)
     table = table.reindex(columns=[*_COLUMNS, *table.columns.difference(_COLUMNS, sort=False)])
-    table[_COLUMNS] = table[_COLUMNS].fillna("").astype(str)
+    table[_COLUMNS] = table[_COLUMNS].astype(str).fillna("")
     table.attrs["new"] = new
     return table
 

@@ -1,8 +1,7 @@
 """A study's cohorts as cases with bags, for training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -32,8 +31,21 @@ class Usable:
     kind: BagKind
 
 
-def _load(paths: list[list[Path]], case: int) -> Floats:
-    return joined_features(paths[case])
+@dataclass
+class _Loader:
+    """Streams bags from disk, but for as many as fit in a small allowance."""
+
+    paths: list[list[Path]]
+    kept: dict[int, Floats] = field(default_factory=dict)
+    room: int = 256 * 2**20
+
+    def __call__(self, case: int) -> Floats:
+        if case in self.kept:
+            return self.kept[case]
+        bag = joined_features(self.paths[case])
+        if bag.nbytes <= self.room:
+            self.kept[case], self.room = bag, self.room - bag.nbytes
+        return bag
 
 
 def usable_cases(run: StudyTask, cohorts: Sequence[str]) -> Usable:
@@ -52,5 +64,5 @@ def usable_cases(run: StudyTask, cohorts: Sequence[str]) -> Usable:
     cases = rows.assign(group=fold_groups(rows)).drop_duplicates("case_id").set_index("case_id", drop=False)
     cases = cases.loc[list(paths)]
     labels = cases["label"].map(params.classes.index).to_numpy(int)
-    bags = Bags(partial(_load, list(paths.values())), labels, cases["group"].to_numpy(str), len(params.classes))
+    bags = Bags(_Loader(list(paths.values())), labels, cases["group"].to_numpy(str), len(params.classes))
     return Usable(rows, listed, cases, bags, kind)

@@ -1,0 +1,48 @@
+"""Five-fold AUROC of the default bag model on three public sets of bags, over three seeds."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from common import against, reference
+from sklearn.metrics import roc_auc_score
+
+from mastos.models.mil.folds import cross_validate
+from mastos.models.mil.settings import MilSettings
+from mastos.models.mil.training import Bags
+from mastos.stats.folds import assign_folds
+
+TARGETS = {"ucsb_breast_cancer": 0.87, "musk1": 0.94, "elephant": 0.92}
+
+
+def measure(name: str, seed: int) -> dict[str, float]:
+    rows = pd.read_csv(reference("bags", f"{name}.csv.gz"), header=None).groupby(1)
+    features = [bag.iloc[:, 2:].to_numpy(np.float32, copy=True) for _, bag in rows]
+    labels, patients = rows[0].max().to_numpy(int), np.arange(len(features))
+    fold = assign_folds(labels, patients, 5, seed)
+    result = cross_validate(Bags(features.__getitem__, labels, patients, 2), fold, MilSettings(), seed)
+
+    def by_fold(probabilities: np.ndarray) -> float:
+        return np.mean([roc_auc_score(labels[fold == held], probabilities[fold == held, 1]) for held in range(5)])
+
+    return {
+        "mean of folds": by_fold(result.probabilities),
+        "pooled": roc_auc_score(labels, result.probabilities[:, 1]),
+        "one network a fold": by_fold(result.single),
+    }
+
+
+def main() -> bool:
+    met = []
+    for name, target in TARGETS.items():
+        figures = pd.DataFrame([measure(name, seed) for seed in range(3)]).rename_axis("seed")
+        print(f"{name}\n{figures.round(3)}\nmean: {figures.mean().round(4).to_dict()}", flush=True)
+        met += [
+            against(f"{name}, {how}", value := figures[how].mean(), f"{target}", value >= target)
+            for how in figures.columns[:2]
+        ]
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
