@@ -1,5 +1,5 @@
 study: demo  # Registered models are named <study>-<task>.
-tasks: [slide_subtype, mammo_subtype]
+tasks: [slide_subtype, ki67, mammo_subtype]
 seed: 0
 
 slide_subtype:
@@ -39,6 +39,35 @@ slide_subtype:
     patience: 10
   explain:
     top_tiles: 8
+
+ki67:
+  external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
+  split:
+    folds: 2  # 5 by default, and 2 in the demo.
+    keep_whole: patient  # Or site: what no two folds share.
+    hold_out_from: null  # With one site only: hold out patients first seen from, say, "2024-02-01" (in quotes).
+    patient_ids_per_site: false  # True if each site numbers its own patients.
+  model: single_pass  # Or deconvolution, which needs no training.
+  score:
+    readers_scored: global  # Or hot_spot: how your pathologists scored. The model is scored alike.
+    hot_spot_cells: 500
+  windows:
+    size_um: 512
+    overlap_um: 75
+  single_pass:
+    backbone: resnet18.a1_in1k
+    mpp: 0.5
+    steps: 60  # By default null, which follows the annotated area. 60 in the demo.
+    batch: 8
+    crop_px: 96  # 128 by default, and 96 in the demo.
+    learning_rate: 0.004
+  deconvolution:
+    nucleus_threshold: 0.1
+    dab_threshold: 0.2
+    min_area_um2: 10
+    max_area_um2: 400
+  explain:
+    match_um: 2.5
 
 mammo_subtype:
   classes: [luminal_a, luminal_b, her2_enriched, tnbc]

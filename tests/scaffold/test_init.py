@@ -19,8 +19,8 @@ def test_a_new_study_has_the_checkouts_files_and_no_telemetry(tmp_path, mastos, 
     assert subprocess.check_output(["dvc", "config", "core.analytics"], cwd=root, text=True).strip() == "false"
     assert b"analytics = false" in subprocess.check_output(["git", "show", ":.dvc/config"], cwd=root)
     assert "feature_table: null" in (root / "params.yaml").read_text()
-    run = open_study(root).task("mammo_subtype")
-    assert (run.model_name, run.params) == ("St-Mary-s-2026-mammo_subtype", run.task.params_type())
+    for name, run in open_study(root).tasks.items():
+        assert (run.model_name, run.params) == (f"St-Mary-s-2026-{name}", run.task.params_type())
     monkeypatch.chdir(root)
     assert "cases.csv or cases.xlsx" in mastos("check").err
     assert mastos("init", root).code == 2

@@ -15,6 +15,7 @@ QUICK = {
     TASK: {"split.folds": 3, "model.inner_folds": 2, "model.lasso_folds": 3, "model.svm_costs": [1], "model.trees": 20},
     "slide_subtype": {"split.folds": 3, "model.width": 16, "model.attention_width": 8, "model.learning_rate": 0.01}
     | {"model.min_steps": 100, "model.max_epochs": 12},
+    "ki67": {"split.folds": 2, "single_pass.steps": 50, "single_pass.crop_px": 96, "single_pass.batch": 4},
 }
 
 

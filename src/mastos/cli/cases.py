@@ -19,16 +19,17 @@ def labels(
     rule: Annotated[Rule, typer.Option(help="receptors-only is for cohorts without Ki-67.")],
     out: OutFile,
     ki67_cut: Annotated[float, typer.Option(min=1, max=99, help="Luminal B from this Ki-67 on, in %.")] = 14,
+    ki67: Annotated[Path | None, typer.Option(metavar="CSV", help="Take Ki-67 from ki67's predictions.csv.")] = None,
 ) -> None:
     """Turn receptor results into molecular subtypes."""
     from mastos.cohort.labels import label_table
     from mastos.cohort.tables import write_table
     from mastos.runtime.files import refuse_overwriting
 
-    refuse_overwriting(out, table)
-    if rule is Rule.RECEPTORS_ONLY and ki67_cut != 14:
-        raise typer.BadParameter("receptors-only does not use Ki-67.", param_hint="--ki67-cut")
-    labelled = label_table(table, rule.value, ki67_cut)
+    refuse_overwriting(out, table, *filter(None, [ki67]))
+    if rule is Rule.RECEPTORS_ONLY and (ki67_cut != 14 or ki67):
+        raise typer.BadParameter("receptors-only does not use Ki-67.", param_hint="--ki67" if ki67 else "--ki67-cut")
+    labelled = label_table(table, rule.value, ki67_cut, ki67)
     write_table(out, labelled)
     print(f"Wrote {out}: {len(labelled)} patients under {labelled['label_rule'].iloc[0]}.")
     for answer, count in (

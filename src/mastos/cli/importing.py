@@ -91,6 +91,33 @@ def tcga_brca(
         print("In params.yaml, take luminal_a out of `classes`.")
 
 
+FieldMpp = Annotated[float, typer.Option(help="Pixel size in µm: these images hold none.")]
+
+
+@app.command()
+def bcdata(
+    folder: Annotated[Path, typer.Argument(help="Holds images/ and annotations/.")], out: OutFile, mpp: FieldMpp
+) -> None:
+    """BCData: Ki67 fields with a point on each tumour cell."""
+    from mastos.cohort.importers.ki67 import import_bcdata
+
+    _write(import_bcdata(folder, out), out, mpp=mpp)
+    print("BCData names no patients, so each field counts as one, and its splits are no external sites.")
+
+
+@app.command()
+def shidc(
+    folder: Annotated[Path, typer.Argument(help="Holds the images, each with its JSON file.")],
+    out: OutFile,
+    mpp: FieldMpp,
+) -> None:
+    """SHIDC-B-Ki-67: fields with a point on each tumour cell and lymphocyte."""
+    from mastos.cohort.importers.ki67 import import_shidc
+
+    _write(import_shidc(folder, out), out, mpp=mpp)
+    print("A name such as p12_0034_1 gives patient p12. Any other field counts as a patient of its own.")
+
+
 @app.command()
 def coco(
     annotations: Annotated[Path, typer.Argument(help="A COCO JSON file with boxes.")],

@@ -1,12 +1,18 @@
 """Commands that measure or predict on images."""
 
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mastos.cli.arguments import OutFile, OutFolder, Regions, Spacing, Task
+
+if TYPE_CHECKING:
+    from mastos.bundle.bundle import Bundle
 
 
 def radiomics(
@@ -42,7 +48,8 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, or one case table.")],
     out: OutFolder,
     model: Annotated[
-        str | None, typer.Option(help="A bundle's folder or a models:/ URI. Default: the champion.")
+        str | None,
+        typer.Option(help="A bundle's folder or a models:/ URI, or for ki67 `deconvolution`. Default: the champion."),
     ] = None,
     mask: Annotated[list[Path] | None, typer.Option(help="A lesion mask, once for each image.")] = None,
     box: Annotated[list[str] | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Or a box, in pixels.")] = None,
@@ -55,13 +62,11 @@ def predict(
 ) -> None:
     """Predict new cases, and draw their pictures."""
     from mastos.cohort.tables import write_table
-    from mastos.registry.models import CHAMPION, fetch
-    from mastos.report.wording import LOCAL
+    from mastos.report.wording import COUNTED, LOCAL
     from mastos.runtime.errors import bad_input
     from mastos.runtime.files import refuse_overwriting
     from mastos.tasks.catalog import find_task, load_predictor
     from mastos.tasks.lesions import BOX, SEED
-    from mastos.tasks.study import find_root, open_study
     from mastos.tasks.user_cases import predict_table, table_of
 
     accepted = find_task(task).options
@@ -80,7 +85,7 @@ def predict(
     options |= {column: [str(path.absolute()) for path in given] for column, given in paths.items() if given}
     options |= _spread(box, BOX, "--box") | _spread(seed, SEED, "--seed")
 
-    with fetch(model or f"models:/{open_study().task(task).model_name}@{CHAMPION}", find_root()) as (bundle, evidence):
+    with _model(task, model) as (bundle, evidence):
         if bundle.card.task != task:
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictor = load_predictor(bundle)
@@ -94,11 +99,31 @@ def predict(
         print(f"Pictures: {page}")
     if bundle.card.provenance.synthetic:
         print("This model was trained on synthetic data. Its predictions say nothing about patients.")
+    for counted, said in COUNTED.items():
+        if "counted" in predictions and (predictions["counted"] == counted).any():
+            print(said)
+    if "flags" in find_task(task).writes:
+        for case in predictions[predictions["flags"].fillna("") != ""].itertuples():
+            print(f"Flagged: case {case.case_id!r}: {case.flags}.")
     if evidence == "local":
         print(LOCAL)
     for case in troubled.itertuples():
         print(f"error: case {case.case_id!r}: {case.reason}", file=sys.stderr)
     raise typer.Exit(2 if len(troubled) else 0)
+
+
+@contextmanager
+def _model(name: str, model: str | None) -> Iterator[tuple["Bundle", str]]:
+    from mastos.registry.models import CHAMPION, fetch
+    from mastos.tasks.catalog import find_task
+    from mastos.tasks.study import find_root, open_study
+
+    if model in (task := find_task(name)).untrained:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield task.module("inference").untrained_bundle(Path(scratch) / "model"), "none"
+    else:
+        with fetch(model or f"models:/{open_study().task(name).model_name}@{CHAMPION}", find_root()) as found:
+            yield found
 
 
 def _spread(values: list[str] | None, columns: tuple[str, ...], option: str) -> dict[str, list[str]]:

@@ -34,13 +34,13 @@ def find_table(folder: Path, stem: str = "cases") -> Path | None:
     return found[0] if found else None
 
 
-def read_cases(folder: Path) -> Cases:
+def read_cases(folder: Path, labelled: bool = True) -> Cases:
     path = find_table(folder)
     if path is None:
         remedy = "Write the case table, fetch it with `dvc pull`, or take this task out of `tasks` in params.yaml."
         raise bad_input("cases.csv or cases.xlsx", "neither", remedy, folder)
     table = read_table(path, ID_COLUMNS)
-    if "label" not in table.frame and (labels := find_table(folder, "labels")):
+    if labelled and "label" not in table.frame and (labels := find_table(folder, "labels")):
         table = _join_labels(table, read_table(labels, ("patient_id", "subtype")))
     return set_aside(table)
 
@@ -91,7 +91,7 @@ def check_cases(
 ) -> pd.DataFrame:
     """The rows in normal form, with the task's parsed `inputs` in place of their text. Adds to `problems`."""
     rows = table.frame.drop(columns=["exclude_reason", *inputs.columns], errors="ignore").assign(
-        label=class_labels(table, settings.classes),
+        **({"label": class_labels(table, settings.classes)} if settings.classes else {}),
         label_rule=table.text("label_rule").str.casefold().replace("", UNSTATED_RULE),
         synthetic=is_synthetic(table, problems).map({True: "true", False: ""}),
     )
@@ -107,7 +107,7 @@ def _across_rows(table: Table, settings: CohortSettings) -> Iterator[Problem]:
     rows = table.frame
     for column in ID_COLUMNS:
         yield from one_spelling(table, column)
-    for column in ("patient_id", "label"):
+    for column in ("patient_id", "label")[: 1 + bool(settings.classes)]:
         remedy = "Rows that share a case_id are views of one tumour. Correct it, or give each its own case_id."
         yield from one_value_each(table, rows["case_id"], rows[column], f"{column} for case", remedy)
     yield from one_site_a_patient(table, "`split.patient_ids_per_site: true` in params.yaml")

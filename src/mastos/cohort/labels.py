@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -34,9 +35,10 @@ def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[
     return "her2_enriched" if her2.positive else "tnbc", ""
 
 
-def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT) -> pd.DataFrame:
+def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path | None = None) -> pd.DataFrame:
     """One row a patient: `patient_id, subtype, reason, label_rule`, and `site` if the table has it."""
     table = read_table(path, ("patient_id", "er", "pr", "her2"))
+    table = _with_scores(table, read_table(scores, ("patient_id", "score"))) if scores else table
     ids, uses_ki67 = table.frame["patient_id"], rule == ST_GALLEN
     results = table.frame[["er", "pr", "her2"]].assign(**{name: _optional(table, name) for name in _OPTIONAL}).map(tidy)
     raise_all(
@@ -58,6 +60,7 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT) -> pd.DataFra
         answers.setdefault(who, set()).add(answer)
     disagree = ("", "the patient's rows disagree; label each tumour in the case table")
     name = f"{rule}-ki67-{ki67_cut:g}" if uses_ki67 and ki67_cut != KI67_CUT else rule
+    name += "-model-scored" * bool(scores)
     labelled = pd.DataFrame(
         [
             (patient, *(found.pop() if len(found) == 1 else disagree), name, site)
@@ -66,6 +69,25 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT) -> pd.DataFra
         columns=["patient_id", "subtype", "reason", "label_rule", "site"],
     )
     return labelled if "site" in table.frame else labelled.drop(columns="site")
+
+
+def _with_scores(table: Table, scores: Table) -> Table:
+    """A Ki-67 from `mastos predict ki67` in place of the table's own. A patient with two tumours gets two rows."""
+    problems: list[Problem] = []
+    values = scores.numbers("score", problems, percent=1).dropna()
+    raise_all(problems)
+    # Slides that were named on the command line have no patient_id, and are known by their file's name.
+    found = scores.frame["patient_id"].replace("", None).fillna(scores.text("case_id")).to_frame()
+    by = ["patient_id"]
+    if "site" in table.frame and (scores.text("site") != "").all():
+        found, by = found.assign(site=scores.frame["site"]), [*by, "site"]
+    elif (scores.text("site").groupby(found["patient_id"]).nunique() > 1).any():
+        raise bad_input("a column `site`, as sites share a patient_id", "none", "Add it.", table.path)
+    found = found.loc[values.index].assign(ki67=values.map("{:f}%".format))
+    joined = table.frame.drop(columns="ki67", errors="ignore").rename_axis("row").reset_index().merge(found, "left", by)
+    if joined["ki67"].isna().all():
+        raise bad_input(f"scores for the patients of {table.path.name}", "none", "Check `patient_id`.", scores.path)
+    return replace(table, frame=joined.set_index("row").fillna("").astype(str))
 
 
 def _optional(table: Table, name: str) -> pd.Series:

@@ -42,9 +42,16 @@ def fold_groups(development: pd.DataFrame, keep_whole: str = "patient") -> pd.Se
     return unit.groupby(joined).transform("min")
 
 
+def annotated(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with marks for a scorer to learn from."""
+    return rows[(rows.reindex(columns=["annotations", "tumour_mask"], fill_value="") != "").any(axis=1)]
+
+
 def with_folds(development: pd.DataFrame, settings: CohortSettings, seed: int) -> pd.DataFrame:
     cases = development.assign(group=fold_groups(development, settings.split.keep_whole)).drop_duplicates("case_id")
-    fold = assign_folds(cases["label"].to_numpy(str), cases["group"].to_numpy(str), settings.split.folds, seed)
+    # A scorer's folds share out the cases that it can learn from.
+    strata = cases["label"] if settings.classes else cases["case_id"].isin(annotated(development)["case_id"])
+    fold = assign_folds(strata.to_numpy(str), cases["group"].to_numpy(str), settings.split.folds, seed)
     return development.assign(fold=development["case_id"].map(dict(zip(cases["case_id"], fold, strict=True))))
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw
 
 from mastos.cohort.settings import SUBTYPES
 from mastos.cohort.tables import write_table
-from mastos.demo.slides import Stain, stained, write_pyramid
+from mastos.demo.slides import Section, Stain, write_pyramid
 
 _GLASS_UM, _SECTION_UM = (512, 384), (128, 128, 512, 384)
 
@@ -53,18 +53,8 @@ _TUMOURS = dict(
 )
 
 
-class _Section:
-    """Amounts of haematoxylin and eosin, drawn in µm."""
-
-    def __init__(self, mpp: float, random: np.random.Generator) -> None:
-        self.mpp, self.random = mpp, random
-        self.maps = [Image.new("L", (round(_GLASS_UM[0] / mpp), round(_GLASS_UM[1] / mpp))) for _ in range(2)]
-        self.pens = [ImageDraw.Draw(image) for image in self.maps]
-
-    def blob(self, x: float, y: float, width: float, height: float, amounts: tuple[int, int]) -> None:
-        box = [round(value / self.mpp) for value in (x - width, y - height, x + width, y + height)]
-        for pen, amount in zip(self.pens, amounts, strict=True):
-            pen.ellipse(box, fill=amount)
+class _Section(Section):
+    """Haematoxylin and eosin."""
 
     def nucleus(self, x: float, y: float, radius: float, chromatin: int) -> None:
         width, height, amount = self.random.uniform(0.8, 1.2, 3) * (radius, radius, chromatin)
@@ -119,11 +109,10 @@ def write_cohort(folder: Path, seed: int, sites: tuple[Site, ...] = SITES) -> No
         (folder / site.name).mkdir(parents=True)
         for index, label in enumerate(np.resize(SUBTYPES, site.patients)):
             random, patient = np.random.default_rng([seed, number, index]), f"synthetic-{site.name}-{index + 1:03}"
-            section = _Section(site.mpp, random)
+            section = _Section(_GLASS_UM, site.mpp, random)
             section.stroma()
             section.tumour(_TUMOURS[label])
-            amounts = [np.asarray(image.filter(ImageFilter.BoxBlur(0.4 / site.mpp))) for image in section.maps]
-            image = stained(amounts[0], amounts[1], site.stains, site.glass)
+            image = section.stained(site.stains, site.glass)
             if index % 5 == 0:
                 stroke = [round(value / site.mpp) for value in (45, 30, 70, 350)]
                 ImageDraw.Draw(image).line(stroke, (25, 85, 170), round(55 / site.mpp))

@@ -5,19 +5,31 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image
-
-from mastos.runtime.arrays import Array
+from PIL import Image, ImageDraw, ImageFilter
 
 Stain = tuple[float, float, float]
 """The optical density, in red, green and blue, of an amount of 100."""
 
 
-def stained(first: Array, second: Array, stains: tuple[Stain, Stain], glass: int) -> Image.Image:
-    """From two maps of amounts, as bytes. A table of whole numbers gives the same pixels on every processor."""
-    amounts = np.arange(256)[:, None] / 100
-    density = (amounts * stains[0])[:, None] + (amounts * stains[1])[None, :]
-    return Image.fromarray(np.rint(glass * np.exp(-density)).astype(np.uint8)[first, second])
+class Section:
+    """Amounts of two stains, drawn in µm."""
+
+    def __init__(self, size_um: tuple[float, float], mpp: float, random: np.random.Generator) -> None:
+        self.mpp, self.random = mpp, random
+        self.maps = [Image.new("L", (round(size_um[0] / mpp), round(size_um[1] / mpp))) for _ in range(2)]
+        self.pens = [ImageDraw.Draw(image) for image in self.maps]
+
+    def blob(self, x: float, y: float, width: float, height: float, amounts: tuple[int, int]) -> None:
+        box = [round(value / self.mpp) for value in (x - width, y - height, x + width, y + height)]
+        for pen, amount in zip(self.pens, amounts, strict=True):
+            pen.ellipse(box, fill=amount)
+
+    def stained(self, stains: tuple[Stain, Stain], glass: int) -> Image.Image:
+        """Through a table of whole numbers, which gives the same pixels on every processor."""
+        first, second = (np.asarray(image.filter(ImageFilter.BoxBlur(0.4 / self.mpp))) for image in self.maps)
+        amounts = np.arange(256)[:, None] / 100
+        density = (amounts * stains[0])[:, None] + (amounts * stains[1])[None, :]
+        return Image.fromarray(np.rint(glass * np.exp(-density)).astype(np.uint8)[first, second])
 
 
 def write_pyramid(path: Path, image: Image.Image, mpp: float, downsamples: Sequence[int] = (1, 4)) -> None:

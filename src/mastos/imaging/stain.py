@@ -8,6 +8,8 @@ from mastos.runtime.arrays import Array, Floats
 TARGET_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
 TARGET_STRENGTHS = np.array([1.9705, 1.0308])
 TARGET_GLASS = 240.0
+# Haematoxylin and DAB (Ruifrok and Johnston 2001) as columns, and the direction that neither explains.
+H_DAB = np.array([[0.651, 0.269, 0.633], [0.701, 0.568, -0.713], [0.290, 0.778, 0.302]])
 _LEAST_DENSITY = 0.15
 _FEWEST_PIXELS = 500
 _LEAST_ANGLE = np.radians(3)

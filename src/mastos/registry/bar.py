@@ -59,9 +59,9 @@ def _dropped_cases(run: StudyTask, revision: str) -> int:
                 f"The external manifest of {revision} is not in DVC's cache or remote. Push it."
             ) from error
         before, now = read_stored(copy), read_stored(run.manifest("external"))
-    return len(
-        {*zip(before["case_id"], before["label"], strict=True)} - {*zip(now["case_id"], now["label"], strict=True)}
-    )
+    truth = [c for c in before if c in ("case_id", "label", "annotations_sha256") or c.startswith("reader_")]
+    then, today = ({*map(tuple, rows.reindex(columns=truth, fill_value="").to_numpy())} for rows in (before, now))
+    return len(then - today)
 
 
 def bar_for(run: StudyTask, revision: str | None) -> Bar:

@@ -26,7 +26,7 @@ def run_champion(registry: Registry, run: StudyTask, version: Any) -> Champion |
         predicted = load_predictor(bundle).predict_cohort(run, "external")
         if predicted.empty:
             return None
-        if set(predicted["label"]) - set(bundle.card.classes):
+        if run.task.classifies and set(predicted["label"]) - set(bundle.card.classes):
             remedy = "A model for another question needs another name: change `study` in params.yaml."
             raise bad_input("a champion with this study's classes", ", ".join(bundle.card.classes), remedy)
         write_table(scratch / "champion.csv", predicted)

@@ -57,7 +57,9 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
     notes += [f"Compared with the champion, version {_number(champion)}."] * (rival is not None)
     kind = "the study's own" if registry.artifact_root else "the team's"
     notes += [f"There is no champion in {kind} registry to compare with."] * (champion is None)
-    notes += ["The cross-site study has also read the held-out sites."] * run.output("cross_site").exists()
+    notes += ["The cross-site study has also read the held-out sites."] * run.output(
+        "cross_site", "results.json"
+    ).exists()
     run_id = history.begin(registry, run, action, look)
     history.log_evidence(registry, run_id, judged)
     judged.write(run.output("gate"), notes)

@@ -23,7 +23,8 @@ class Served:
             answers = predict_table(self.bundle, self.predictor, table_from_request(request))
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        answers = answers[["case_id", *answer_columns(answers), "predicted", "status", "reason", "synthetic", "model"]]
+        words = [c for c in ("predicted", "scored_by", "category", "counted", "flags") if c in answers]
+        answers = answers[["case_id", *answer_columns(answers), *words, "status", "reason", "synthetic", "model"]]
         answers = answers.assign(model_evidence=self.evidence)
         # NaN is not JSON.
         return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

@@ -14,6 +14,11 @@ SYNTHETIC = "Synthetic data: this shows that the machinery works, and says nothi
 LOCAL = "Local evidence: the held-out patients come from a site that the model was trained on."
 _COUNTS = ("min_patients", "class_patients", "rated_patients", "leakage")
 _POINTS = ("bias", "limits_of_agreement")
+COUNTED = {
+    "all nuclei": "This model counts all nuclei, stromal cells and lymphocytes too, unless it is given a tumour region "
+    "(--region, or the `region` column).",
+    "all nuclei in the region": "This model counts all nuclei in the region, stromal cells and lymphocytes too.",
+}
 
 
 def number(value: float | None, check: str = "") -> str:

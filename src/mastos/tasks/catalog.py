@@ -46,6 +46,11 @@ class Task:
     """The columns that options of `mastos predict` may fill."""
     tolerance: float
     """How far its predictions may differ on another processor."""
+    writes: tuple[str, ...] = ()
+    """Its own columns of the predictions table."""
+    classifies: bool = True
+    untrained: tuple[str, ...] = ()
+    """Models that need no training. The task's `inference.untrained_bundle` makes them."""
 
     @property
     def stages(self) -> dict[str, str]:
@@ -61,6 +66,11 @@ class Task:
         return cast("type[CohortSettings]", self.module("settings").Params)
 
 
+SCORE_COLUMNS = (
+    *("score", "score_low", "score_high", "scored_by", "category", "category_14", "category_20"),
+    *("global_score", "hot_spot_score", "heterogeneity", "positive_cells", "negative_cells", "counted", "flags"),
+    "baseline_score",
+)
 TASKS = {
     task.name: task
     for task in [
@@ -70,6 +80,17 @@ TASKS = {
             path_columns=("file", "region", "slide_file"),
             options=("mpp", "region"),
             tolerance=2e-4,
+            writes=("tiles", "unreadable_tiles"),
+        ),
+        Task(
+            "ki67",
+            own_stages=("split", "features", "patches", "network", "train", "predict", "analyse"),
+            path_columns=("file", "region", "annotations", "tumour_mask"),
+            options=("mpp", "region"),
+            tolerance=1e-6,
+            writes=SCORE_COLUMNS,
+            classifies=False,
+            untrained=("deconvolution",),
         ),
         Task(
             "mammo_subtype",

@@ -5,16 +5,19 @@ import pandas as pd
 from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
 from mastos.cohort.tables import read_stored
 from mastos.runtime.hashing import hash_files, hash_value
+from mastos.tasks.catalog import Task
 from mastos.tasks.study import StudyTask
 
 # Columns that Mastos writes. A covariate under such a name is carried as `covariate_<name>`.
-_RESERVED = {"cohort", "evidence", "file_sha256", "fold", "mask_sha256", "model", "model_evidence"}
-_RESERVED |= {"overlay", "predicted", "reason", "region_sha256", "score", "slide_file_sha256", "status"}
-_RESERVED |= {"tiles", "unreadable_tiles"}
+_RESERVED = {"cohort", "evidence", "file_sha256", "fold", "model", "model_evidence", "overlay", "predicted", "reason"}
+_RESERVED |= {"score", "status"}
 
 
-def keep_covariates_apart(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.rename(columns=lambda c: f"covariate_{c}" if c in _RESERVED or c.startswith(("p_", "reader_")) else c)
+def keep_covariates_apart(rows: pd.DataFrame, task: Task) -> pd.DataFrame:
+    taken = {*_RESERVED, *task.writes, *(f"{column}_sha256" for column in task.path_columns)}
+    taken |= set() if task.classifies else {"label"}
+    prefixes = ("p_", "reader_") if task.classifies else ("p_",)
+    return rows.rename(columns=lambda name: f"covariate_{name}" if name in taken or name.startswith(prefixes) else name)
 
 
 def read_manifest(run: StudyTask, cohort: str) -> pd.DataFrame:

@@ -8,15 +8,16 @@ from mastos.cohort.names import key
 from mastos.runtime.errors import Problem
 from mastos.tasks.splitting import Checked
 from mastos.tasks.study import StudyTask
-from mastos.validation.classification import MEASURERS
+from mastos.validation import agreement, classification
 from mastos.validation.policy import Policy
 
 
 def policy_problems(run: StudyTask, policy: Policy, checked: Checked) -> Iterator[Problem]:
     classes, remedy = run.params.classes, "Correct the policy."
+    kind, measurers = ("classifier", classification.MEASURERS) if classes else ("scorer", agreement.MEASURERS)
     for check in policy.checks:
-        if check.check not in MEASURERS:
-            yield Problem(f"a check of a classifier ({', '.join(MEASURERS)})", check.check, remedy, run.policy)
+        if check.check not in measurers:
+            yield Problem(f"a check of a {kind} ({', '.join(measurers)})", check.check, remedy, run.policy)
         if check.class_ and key(check.class_) not in ("each", *map(key, classes)):
             yield Problem(f"a `class` among {', '.join(classes)}", repr(check.class_), remedy, run.policy)
     table = replace(checked.cases.table, frame=checked.rows.filter(policy.groups).astype(str).fillna(""))

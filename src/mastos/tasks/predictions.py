@@ -12,7 +12,9 @@ OK, PARTIAL, FAILED = "ok", "partial", "failed"
 
 def answer_columns(predictions: pd.DataFrame) -> list[str]:
     """The columns that hold the model's numbers."""
-    return [column for column in predictions if column.startswith("p_") or column == "score"]
+    return [
+        column for column in predictions if column.startswith("p_") or column in ("score", "score_low", "score_high")
+    ]
 
 
 def any_synthetic(rows: pd.DataFrame) -> bool:

@@ -21,7 +21,8 @@ def training_params(run: StudyTask) -> dict[str, object]:
 
 def provenance(run: StudyTask, development: pd.DataFrame) -> Provenance:
     """`development` holds the manifest rows that were trained on."""
-    prints = [read_json(run.output("fingerprints", f"{stage}.json")) for stage in ("features", "train")]
+    stages = run.task.own_stages[1 : run.task.own_stages.index("train") + 1]
+    prints = [read_json(run.output("fingerprints", f"{stage}.json")) for stage in stages]
     manifest = run.manifest("development")
     return Provenance(
         label_rules=tuple(sorted(set(development["label_rule"]))),
@@ -33,5 +34,5 @@ def provenance(run: StudyTask, development: pd.DataFrame) -> Provenance:
         development_patients=development["patient_id"].nunique(),
         development_cases=development["case_id"].nunique(),
         development_sites=tuple(sorted(set(development["site"]))),
-        versions={"mastos": metadata.version("mastos")} | prints[0] | prints[1],
+        versions={"mastos": metadata.version("mastos")} | {k: v for each in prints for k, v in each.items()},
     )

@@ -10,7 +10,7 @@ from mastos.cohort.cases import Cases, check_cases, read_cases
 from mastos.cohort.files import missing_files, with_hashes
 from mastos.cohort.split import held_out, too_few_patients, with_folds
 from mastos.cohort.tables import Table, write_table
-from mastos.runtime.errors import InputError, Problem, raise_all
+from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
 from mastos.runtime.files import write_json
 from mastos.runtime.hashing import hash_file
 from mastos.tasks.manifests import keep_covariates_apart, split_inputs
@@ -44,8 +44,8 @@ class Checked:
 
 def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked:
     """Raise every problem that can be found without opening an image."""
-    cases = read_cases(run.data)
-    table = replace(cases.table, frame=keep_covariates_apart(cases.table.frame))
+    cases = read_cases(run.data, bool(run.params.classes))
+    table = replace(cases.table, frame=keep_covariates_apart(cases.table.frame, run.task))
     if table.frame.empty:
         raise InputError(Problem("cases", "an `exclude_reason` in every row", "Clear some.", table.path))
     problems: list[Problem] = []
@@ -60,6 +60,8 @@ def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked
 
 
 def write_manifests(run: StudyTask, checked: Checked) -> None:
+    if checked.external.all():
+        raise bad_input("some development cases", "every case held out", "Correct `external_sites`.", run.data)
     rows = checked.rows
     paths = [column for column in run.task.path_columns if column in rows]
     rows = with_hashes(rows, paths, run.hash_memo)
@@ -88,7 +90,7 @@ def _portable(path: str, root: Path) -> str:
 
 def _canonical(frame: pd.DataFrame) -> pd.DataFrame:
     """The same cases give the same bytes, whatever the table's order and whatever the other cohort holds."""
-    first = ["case_id", "patient_id", "site", "label", "file_sha256"]
+    first = [column for column in ("case_id", "patient_id", "site", "label", "file_sha256") if column in frame]
     filled = (frame.notna() & (frame != "")).any()
     frame = frame[first + sorted(column for column in frame if column not in first and filled[column])]
     keys = [column for column in frame if not column.startswith("feature:")]

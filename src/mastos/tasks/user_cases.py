@@ -14,7 +14,7 @@ from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
-from mastos.tasks.catalog import Predictor
+from mastos.tasks.catalog import Predictor, Task, find_task
 from mastos.tasks.manifests import keep_covariates_apart
 
 _FOR_ALL_ROWS = ("mpp", "spacing_mm", "lesion_type", "mask_segment")
@@ -58,8 +58,8 @@ def table_from_request(frame: pd.DataFrame) -> Table:
     return Table(Path("request"), text.set_axis(list(headers), axis=1).set_axis(range(1, len(frame) + 1)), headers)
 
 
-def _with_ids(table: Table) -> Table:
-    frame = keep_covariates_apart(table.frame)
+def _with_ids(table: Table, task: Task) -> Table:
+    frame = keep_covariates_apart(table.frame, task)
     if "case_id" not in frame:
         if "file" in frame:
             names = names_of(frame["file"])
@@ -85,4 +85,5 @@ def predict_table(bundle: Bundle, predictor: Predictor, table: Table, pictures: 
     included = set_aside(table).table
     if included.frame.empty:
         raise bad_input("cases", "an `exclude_reason` in every row", "Clear some.", table.path)
-    return predictor.predict(predictor.read_cases(_with_ids(included)), pictures).assign(model=bundle.id)
+    rows = predictor.read_cases(_with_ids(included, find_task(bundle.card.task)))
+    return predictor.predict(rows, pictures).assign(model=bundle.id)

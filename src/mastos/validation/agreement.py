@@ -48,7 +48,8 @@ def _against_readers(question: Question) -> list[Measure]:
     rows, each = question.rows, question.check.against == "each"
     references = dict(zip(rows.names, rows.truth.T, strict=True)) if each else {MEAN: readers_mean(rows)}
     measures = []
-    for name, reference in references.items():
+    # A reader of other cohorts or sites is not one with too few ratings here.
+    for name, reference in ({n: r for n, r in references.items() if np.isfinite(r).any()} or references).items():
         rated = np.isfinite(reference)
         patient = codes(rows.patient[rated])
         figures = _figures(question, rows.predicted[rated, 0], reference[rated], patient)

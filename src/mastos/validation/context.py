@@ -73,6 +73,24 @@ def _further_checks(table: Predictions) -> list[dict[str, str]]:
     return [*checks, {"check": "calibration_slope"}, {"check": "brier"}]
 
 
+def agreement_beside(table: Predictions, baseline: str) -> list[Figure]:
+    """For each reader, overall and at each site: the model's agreement and, on the same cases, a baseline column's."""
+    other = pd.to_numeric(table.frame[baseline], errors="coerce").to_numpy(float)
+    both = np.isfinite(other) & ~table.failed
+    models = {"model": table.take(both), "baseline": replace(table, predicted=other[:, None]).take(both)}
+    checks = [
+        {"check": name} | by
+        for by in ({}, {"by": "site"})
+        for name in ("icc", "bias", "limits_of_agreement", "agreement")
+    ]
+    return [
+        figure | {"of": name}
+        for name, rows in models.items()
+        for check in (checks if len(rows.external) else [])
+        for figure in _measured(rows, check)
+    ]
+
+
 def _between_readers(rows: Predictions) -> Figure:
     rows = rows.take(np.isfinite(rows.truth).sum(axis=1) > 1)
     return _figure("readers_icc", "ICC of the readers with each other", icc(rows.truth, rows.patient), rows.patients)

@@ -155,16 +155,21 @@ def _classes(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Fl
     return names, predicted, labels.to_numpy(str)[:, None] == np.array(names)
 
 
-def _scores(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:
-    readers = [column for column in table.frame if column.startswith("reader_")]
-    values = _bounded(table, ["score", *readers], 100, problems)
+def percentages(table: Table, columns: list[str], problems: list[Problem]) -> Floats:
+    values = _bounded(table, columns, 100, problems)
     small = [not (column > 1).any() and bool((column % 1 > 0).any()) for column in values.T]
     # One reader may have seen only low cases. A whole table of them, or the model alone, is another unit.
-    for column, is_small, own in zip(["score", *readers], small, values.T, strict=True):
+    for column, is_small, own in zip(columns, small, values.T, strict=True):
         fractions = is_small and (all(small) or np.isfinite(own).sum() >= 10)
         if fractions and not table.frame[column].str.endswith("%").any():
             remedy = "Write percentages from 0 to 100. If they already are, add the % sign."
             problems.append(
                 Problem("percentages", "nothing above 1, like fractions", remedy, table.path, column=column)
             )
+    return values
+
+
+def _scores(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:
+    readers = [column for column in table.frame if column.startswith("reader_")]
+    values = percentages(table, ["score", *readers], problems)
     return tuple(table.headers[column][7:].strip() for column in readers), values[:, :1], values[:, 1:]

@@ -27,13 +27,18 @@ def low_power(height, width, **options):
 
 
 @pytest.mark.parametrize("eosin", [True, False])
-@pytest.mark.parametrize("ink", [(20, 80, 170), (30, 130, 90), (205, 40, 55), (28, 28, 32), (0, 0, 0), (150, 150, 150)])
+@pytest.mark.parametrize("ink", [(20, 80, 170), (30, 130, 90), (205, 40, 55), (28, 28, 32), (0, 0, 0)])
 def test_pen_and_frames_are_not_tissue(tmp_path, ink, eosin):
     pixels = on_glass(300, 300, (100, 100, low_power(100, 100)))
     pixels[:, :60] = pixels[:30] = pixels[240:270, 100:280] = ink
     mask = found_in(tmp_path, pixels, eosin=eosin).mask
     assert mask[100:200, 100:200].all()
     assert mask.sum() < 104**2
+
+
+def test_grey_is_dirt_in_h_and_e_and_may_be_tissue_without_eosin(tmp_path):
+    pixels = on_glass(200, 200, (50, 50, np.full((60, 60, 3), 200, np.uint8)))
+    assert [found_in(tmp_path, pixels, eosin=eosin).mask[80, 80] for eosin in (True, False)] == [False, True]
 
 
 def test_pale_tissue_and_small_cores_are_kept_beside_dark_tissue(tmp_path):

@@ -12,10 +12,15 @@ _PATHS = ("file", "mask", "annotations")
 _FIRST = [*ID_COLUMNS, "file", "label"]
 
 
+def refuse_existing(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise bad_input("a new file", "one that exists", "Give another --out, or delete this one first.", path)
+
+
 def write_cases(rows: pd.DataFrame, out: Path) -> None:
     """Paths below the table's folder become relative, so that the folder can move."""
-    if out.exists():
-        raise bad_input("a new file", "one that exists", "Give another --out, or delete this one first.", out)
+    refuse_existing(out)
     folder = Path(os.path.normpath(out.absolute().parent))
 
     def shortened(file: str) -> str:
@@ -23,4 +28,7 @@ def write_cases(rows: pd.DataFrame, out: Path) -> None:
         return file and (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
     rows = rows.assign(**{column: rows[column].fillna("").map(shortened) for column in _PATHS if column in rows})
-    write_table(out, rows[[*_FIRST, *(column for column in rows if column not in _FIRST)]])
+    write_table(
+        out,
+        rows[[*(column for column in _FIRST if column in rows), *(column for column in rows if column not in _FIRST)]],
+    )

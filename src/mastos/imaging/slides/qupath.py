@@ -13,6 +13,7 @@ from shapely.geometry.base import BaseGeometry
 from mastos.runtime.errors import bad_input
 from mastos.runtime.files import atomic, read_json
 
+HOT_SPOT = "Hot spot"
 _EXPORT = "In QuPath, use File > Export objects as GeoJSON."
 
 
@@ -37,7 +38,8 @@ def read_shapes(path: Path) -> list[Shape]:
             shapes.append(_shape(feature))
         except (AttributeError, IndexError, KeyError, TypeError, ValueError, shapely.errors.ShapelyError):
             raise bad_input("GeoJSON features with a geometry", f"none in object {number}", _EXPORT, path) from None
-    return shapes
+    # A mark of where a score was highest says nothing about what the tissue is.
+    return [shape for shape in shapes if shape.name != HOT_SPOT]
 
 
 def _shape(feature: dict[str, Any]) -> Shape:

@@ -52,28 +52,39 @@ class Slide:
         return self._try(self._level_for(box.width / size[0]), box, size, sharp=True)
 
     def overview(self, mpp: float) -> Overview:
-        """Read in pieces, so that neither a missing pyramid nor a damaged tile costs the whole."""
         downsample = max(1.0, mpp / self.mpp)
-        width, height = (math.ceil(side / downsample - 1e-6) for side in self.bounds[2:])
-        pixels, damaged = np.full((height, width, 3), 255, np.uint8), np.zeros((height, width), bool)
+        pixels, damaged = self.salvage((0, 0), self.size_at(downsample), downsample, sharp=False)
+        return Overview(pixels, damaged, self.bounds, downsample, self.mpp * downsample)
+
+    def size_at(self, downsample: float) -> tuple[int, int]:
+        return math.ceil(self.bounds.width / downsample - 1e-6), math.ceil(self.bounds.height / downsample - 1e-6)
+
+    def salvage(
+        self, corner: tuple[int, int], size: tuple[int, int], downsample: float, sharp: bool = True
+    ) -> tuple[Array, Bools]:
+        """A window of the scanned area at `downsample`, and where it is damaged, which is left white.
+
+        It is read in pieces, so that neither a missing pyramid nor a damaged tile costs the whole.
+        """
+        pixels, damaged = np.full((*size[::-1], 3), 255, np.uint8), np.zeros(size[::-1], bool)
 
         def fill(level: int, x: int, y: int, w: int, h: int) -> None:
-            box = Box(self.bounds.x + x * downsample, self.bounds.y + y * downsample, w * downsample, h * downsample)
-            side = max(w, h) * downsample / self._source.levels[level].downsample
-            single = max(w, h) == 1
-            if (side <= _LARGEST_READ or single) and (piece := self._try(level, box, (w, h), False)) is not None:
+            left, top = self.bounds.x + (corner[0] + x) * downsample, self.bounds.y + (corner[1] + y) * downsample
+            box = Box(left, top, w * downsample, h * downsample)
+            side, single = max(box[2:]) / self._source.levels[level].downsample, max(w, h) == 1
+            if (side <= _LARGEST_READ or single) and (piece := self._try(level, box, (w, h), sharp)) is not None:
                 pixels[y : y + h, x : x + w] = piece
             elif side > _SMALLEST_RETRY and not single:
-                left, top = (w // 2, 0) if w >= h else (0, h // 2)
-                fill(level, x, y, left or w, top or h)
-                fill(level, x + left, y + top, w - left, h - top)
+                across, down = (w // 2, 0) if w >= h else (0, h // 2)
+                fill(level, x, y, across or w, down or h)
+                fill(level, x + across, y + down, w - across, h - down)
             elif level:
                 fill(level - 1, x, y, w, h)
             else:
                 damaged[y : y + h, x : x + w] = True
 
-        fill(self._level_for(downsample), 0, 0, width, height)
-        return Overview(pixels, damaged, self.bounds, downsample, self.mpp * downsample)
+        fill(self._level_for(downsample), 0, 0, *size)
+        return pixels, damaged
 
     def _level_for(self, downsample: float) -> int:
         fine_enough = [

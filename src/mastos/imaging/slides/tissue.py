@@ -4,6 +4,7 @@ Thresholds are fixed optical densities against the slide's own glass. One taken 
 Otsu's, would cut pale tissue away from dark tissue on the same slide.
 """
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from mastos.runtime.arrays import Array, Bools, Floats
 from mastos.runtime.errors import bad_input
 
 OVERVIEW_MPP = 8.0
+_MOST_OVERVIEW_PX, _SMALL_FIELD_UM = 2048, 600
 _LEAST_COLOUR = 0.025
 _SMALLEST_PIECE_UM2, _LARGEST_FILLED_HOLE_UM2 = 70.0**2, 120.0**2
 _DEFAULT_GLASS = (245.0, 245.0, 245.0)
@@ -36,10 +38,14 @@ class Tissue:
 
 
 def find_tissue(slide: Slide, eosin: bool = True) -> Tissue:
-    """Without `eosin`, as in immunohistochemistry, tissue may itself be blue, so only dense blue is taken for pen."""
-    overview = slide.overview(OVERVIEW_MPP)
+    """Without `eosin`, as in immunohistochemistry, tissue may itself be blue, so only dense blue is taken for pen,
+    and whatever is darker than the glass is kept.
+    """
+    side_um = math.sqrt(slide.bounds.width * slide.bounds.height) * slide.mpp
+    overview = slide.overview(max(OVERVIEW_MPP, side_um / _MOST_OVERVIEW_PX))
     pixels, mpp = overview.pixels, overview.mpp
-    _require_brightfield(slide.path, pixels)
+    # In a field that is packed with dark nuclei, the only light is between them.
+    _require_brightfield(slide.path, slide.overview(1).pixels if side_um < _SMALL_FIELD_UM else pixels)
     glass = _glass(pixels)
     red, green, blue = (
         ndimage.uniform_filter(np.log(np.float32(glass[c]) / np.maximum(pixels[..., c], 1, dtype=np.float32)), 2)
@@ -49,8 +55,11 @@ def find_tissue(slide: Slide, eosin: bool = True) -> Tissue:
     # Dust, bubbles and the coverslip's edge are grey. Padding that is whiter than the glass absorbs nothing.
     stained = (most - least > np.maximum(_LEAST_COLOUR, 0.12 * most)) & (most > _LEAST_COLOUR)
     marks = _marks(red, green, blue, ~stained & (least > 0.7) | (pixels.max(axis=2) < 24), mpp, eosin)
+    if not eosin:
+        # Pale blue nuclei on a beige ground average to grey, and to lose them would raise a score.
+        stained |= (most > _LEAST_COLOUR) | (ndimage.morphological_gradient(green, 3) > _LEAST_COLOUR) & (most > 0.01)
     # Ink lies on the coverslip, out of focus, and scatters a faint blue far around it.
-    stained &= ~(ndimage.maximum_filter(marks, _across(1000, mpp)) & (most < 0.05) & (red >= green - 0.004))
+    stained &= ~(eosin & ndimage.maximum_filter(marks, _across(1000, mpp)) & (most < 0.05) & (red >= green - 0.004))
     mask = _closed(stained & ~marks, _across(24, mpp))
     mask |= _small(ndimage.binary_fill_holes(mask) & ~mask, _LARGEST_FILLED_HOLE_UM2 / mpp**2)
     mask &= ~marks
@@ -94,7 +103,8 @@ def _marks(red: Floats, green: Floats, blue: Floats, black: Bools, mpp: float, e
     mean = ndimage.uniform_filter(green, 5)
     smooth = ndimage.uniform_filter(np.abs(green - mean), 5) < 0.07 * mean
     crimson = smooth & (green > 3 * red) & (blue > 0.75 * green) & (green > 0.5)
-    strokes = _opened(dense | black, _across(40, mpp))
+    # A clump of nuclei can be black with DAB.
+    strokes = _opened(dense, _across(40, mpp)) | _opened(black, _across(40 if eosin else 120, mpp))
     strokes |= _opened(crimson, _across(100, mpp))
     fringe = ndimage.maximum_filter(strokes, _across(56, mpp))
     return fringe | (_opened(faint, _across(24, mpp)) if eosin else False)

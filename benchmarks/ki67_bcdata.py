@@ -1,0 +1,117 @@
+"""Ki67 on BCData's real fields through `dvc repro`: accuracy in four folds, and under other scanners' conditions.
+
+It leaves a bundle that was trained on all the fields.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import Study, against, call, reference, work_folder
+from PIL import Image
+
+from mastos.features.nuclei.counting import count_slide
+from mastos.features.nuclei.settings import WindowSettings
+from mastos.imaging.slides.opening import open_slide
+from mastos.stats.agreement import icc
+from mastos.tasks.ki67.single_pass import read_detector
+
+MPP = 0.25
+
+
+def recoloured(gain: tuple[float, float, float], gamma: float, saturation: float) -> Callable[..., float]:
+    """A camera's white balance, tone curve and saturation, which training's augmentation does not imitate."""
+
+    def write(image: Image.Image, path: Path) -> float:
+        pixels = np.asarray(image) / 255
+        grey = pixels.mean(axis=2, keepdims=True)
+        changed = np.clip((grey + saturation * (pixels - grey)) * gain, 0, 1) ** gamma
+        Image.fromarray(np.rint(255 * changed).astype(np.uint8)).save(path, "PNG")
+        return MPP
+
+    return write
+
+
+def rescaled(mpp: float) -> Callable[..., float]:
+    def write(image: Image.Image, path: Path) -> float:
+        side = round(image.width * MPP / mpp)
+        image.resize((side, side), Image.Resampling.LANCZOS).save(path, "PNG")
+        return MPP * image.width / side
+
+    return write
+
+
+CONDITIONS = {
+    "a cool, bright scanner": recoloured((1.03, 1.07, 1.15), 0.85, 1.15),
+    "a warm, dark scanner": recoloured((1.04, 0.98, 0.96), 1.15, 0.85),
+    "JPEG quality 70": lambda image, path: image.save(path, "JPEG", quality=70) or MPP,
+    "0.35 µm/px": rescaled(0.35),
+    "0.5 µm/px": rescaled(0.5),
+}
+
+
+def robustness(study: Study, scores: pd.Series) -> list[bool]:
+    """Each field is counted by the network that never saw it."""
+    moves: dict[str, list[float]] = {name: [] for name in CONDITIONS}
+    for fold, rows in pd.read_csv(study.outputs / "manifests" / "development.csv").groupby("fold"):
+        detector = read_detector(study.outputs / "networks" / f"without-{fold}")
+        for row in rows.itertuples():
+            for name, write in CONDITIONS.items():
+                mpp = write(Image.open(row.file).convert("RGB"), path := study.root.parent / "changed")
+                with open_slide(path, mpp) as slide:
+                    positive = count_slide(slide, detector, WindowSettings()).cells.positive
+                moves[name].append(abs(100 * positive.mean() - scores[row.case_id]))
+    return [
+        against(f"Mean move of the score, {name}", np.mean(own), "3 at most", np.mean(own) <= 3)
+        for name, own in moves.items()
+    ]
+
+
+def main() -> bool:
+    study = Study(work_folder(__doc__) / "bcdata", task="ki67")
+    call(
+        study.root,
+        "mastos",
+        "import",
+        "bcdata",
+        reference("ki67", "bcdata"),
+        "--mpp",
+        MPP,
+        "--out",
+        study.data / "cases.csv",
+    )
+    cases = pd.read_csv(study.data / "cases.csv")
+    cases["site"] = [f"mod_{int(Path(file).stem) % 4}" for file in cases["file"]]
+    cases.to_csv(study.data / "cases.csv", index=False)
+    study.set({"split.folds": 4, "split.keep_whole": "site"})
+    longest = max(map(int, re.findall(r"without-\d in (\d+) s", study.repro()[0])))
+
+    table, figures = (
+        study.predictions().set_index("case_id"),
+        {entry["of"]: entry for entry in study.read("analysis.json")["marks"]},
+    )
+    for of, column in (("model", "score"), ("baseline", "baseline_score")):
+        agreement = icc(table[[column, "reader_annotations"]].to_numpy(), np.arange(len(table)))
+        figures[of]["icc"] = agreement.value
+        print(of, {name: round(value, 3) for name, value in figures[of].items() if isinstance(value, float)}, agreement)
+    print(
+        "Score error by fold:",
+        (table["score"] - table["reader_annotations"]).abs().groupby(table["site"]).mean().round(2).to_dict(),
+    )
+    model = figures["model"]
+    met = [
+        against(name, model[name], f"{least}", model[name] >= least)
+        for name, least in (("f1_positive", 0.86), ("f1_negative", 0.78), ("icc", 0.975))
+    ]
+    met += [against("Mean score error", model["score_error"], "3.0 at most", model["score_error"] <= 3)]
+    met += [against("Longest training of a fold, s", longest, "300 at most", longest <= 300)]
+    met += robustness(study, table["score"])
+    print(f"The bundle that was trained on all {len(table)} fields: {study.outputs / 'model'}")
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,0 +1,1 @@
+"""Counting the nuclei of a whole slide."""

@@ -1,0 +1,112 @@
+"""What a laboratory marked on a field or slide, whatever the file: cells, tumour, and where it looked."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from mastos.imaging.nuclei.cells import Cells, Kind
+from mastos.imaging.nuclei.coco import is_coco, read_coco
+from mastos.imaging.nuclei.masks import read_cell_mask, read_region_mask
+from mastos.imaging.slides.qupath import Shape, read_shapes
+from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour
+from mastos.imaging.slides.slide import Slide
+from mastos.runtime.errors import bad_input, require_file
+
+LARGEST_FIELD_MM2 = 1.5
+_LARGEST_CELL_UM2 = 1200
+_NAMES = (
+    (r"uncertain|unsure|unclear|ambiguous|equivocal|indeterminate|indistinct|ignore", Kind.UNCERTAIN),
+    (r"non.?tumou?r|strom|immune|lymph|\btils?\b|fibro|endoth|normal|benign|situ|dcis|other", Kind.OTHER),
+    (r"negativ|(?<![a-z])neg(?![a-z])|67 ?[-−]$", Kind.NEGATIVE),
+    (r"positiv|(?<![a-z])pos(?![a-z])|(67|\b[123]) ?\+$", Kind.POSITIVE),
+    (r"^(tumou?r)?[ _]?(cells?|nucle(us|i))?$", Kind.UNCLASSIFIED),
+)
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """In level-0 pixels from the corner of the scanned area."""
+
+    cells: Cells
+    counted: BaseGeometry
+    """Where every tumour cell is marked. It may be empty."""
+    tumour: BaseGeometry
+    outlined: BaseGeometry
+    """Where all tumour is outlined. It may be empty."""
+    whole: bool
+    """Whether `counted` is the whole image, less what was left out."""
+
+    def within(self, region: BaseGeometry) -> "Annotations":
+        cells = self.cells[shapely.intersects_xy(region, self.cells.xy)]
+        return Annotations(cells, self.counted & region, self.tumour, self.outlined & region, self.whole)
+
+
+def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None = None) -> Annotations:
+    size = (int(slide.bounds.width), int(slide.bounds.height))
+    shapes = read_region_mask(tumour_mask, size) if tumour_mask else []
+    if path and require_file(path).suffix.lower() not in (".json", ".geojson"):
+        shapes += read_cell_mask(path, size, slide.mpp)
+    elif path:
+        shapes += read_coco(path, slide.path, size) if is_coco(path) else read_shapes(path)
+    largest = _LARGEST_CELL_UM2 / slide.mpp**2
+    areas = [shape for shape in shapes if not shape.is_detection and shape.geometry.area > largest]
+    marks = [shape for shape in shapes if shape.is_detection or shape.geometry.area <= largest]
+    source, image = path or tumour_mask or slide.path, shapely.box(0, 0, *size)
+    cells = _cells([shape for shape in marks if shape.geometry.area or "Point" in shape.geometry.geom_type], source)
+    _require_fit(source, cells, areas, image)
+
+    boxes, left_out, tumour = (
+        shapely.union_all([area.geometry for area in areas if belongs(area.name)]).intersection(image)
+        for belongs in (is_neutral, is_left_out, is_tumour)
+    )
+    others = [area.geometry for area in areas if not (is_neutral(area.name) or is_tumour(area.name))]
+    tumour = tumour.difference(shapely.union_all([other for other in others if other.within(tumour)]))
+    is_field = size[0] * size[1] * slide.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
+    if len(cells) and boxes.is_empty and not is_field:
+        remedy = "Unmarked cells would be learnt as background. Outline each area that is fully marked, as Region*."
+        raise bad_input(f"marked areas on an image of over {LARGEST_FIELD_MM2} mm²", "cells alone", remedy, source)
+    # A field with no mark at all has no tumour cell. One with only tumour outlines has not been counted.
+    counted = boxes if not boxes.is_empty else image if is_field else shapely.Polygon()
+    counted = shapely.Polygon() if not len(cells) and not tumour.is_empty else counted
+    within_boxes = not boxes.is_empty and tumour.difference(boxes).area <= 0.1 * tumour.area
+    outlined = shapely.Polygon() if tumour.is_empty else boxes if within_boxes else image
+    if not tumour.is_empty:
+        # A hand's outline may cut through the outermost nuclei.
+        outside = ~shapely.contains_xy(tumour.buffer(4 / slide.mpp), cells.xy)
+        cells = Cells.of(cells.xy, np.where(outside, Kind.OTHER, cells.kind))
+    counted, outlined = counted.difference(left_out), outlined.difference(left_out)
+    inside = shapely.intersects_xy(counted, cells.xy)
+    return Annotations(cells[inside], counted, tumour, outlined, is_field and boxes.is_empty and not counted.is_empty)
+
+
+def _cells(marks: list[Shape], path: Path) -> Cells:
+    kinds = {name: _kind(name, path) for name in {mark.name for mark in marks}}
+    centres = [
+        shapely.get_coordinates((mark.nucleus or mark.geometry).centroid if mark.geometry.area else mark.geometry)
+        for mark in marks
+    ]
+    each = np.repeat([kinds[mark.name] for mark in marks], [len(own) for own in centres]) if marks else ()
+    return Cells.of(np.concatenate(centres) if marks else (), each)
+
+
+def _kind(name: str, path: Path) -> Kind:
+    for pattern, kind in _NAMES:
+        if re.search(pattern, name.casefold()):
+            return kind
+    expected = "cells of class Positive, Negative, Uncertain, Stroma, Immune cells, Other or none"
+    raise bad_input(expected, repr(name), "Rename the class.", path)
+
+
+def _require_fit(path: Path, cells: Cells, areas: list[Shape], image: BaseGeometry) -> None:
+    for area in areas:
+        if re.search(r"positiv|negativ", area.name.casefold()) and not is_tumour(area.name):
+            remedy = "Mark each nucleus, or check the slide's scale."
+            raise bad_input(f"a nucleus of at most {_LARGEST_CELL_UM2} µm²", f"a larger {area.name}", remedy, path)
+    outside = ~shapely.intersects_xy(image.buffer(3), cells.xy)
+    if outside.sum() > 0.02 * len(cells) or any(not area.geometry.intersects(image) for area in areas):
+        expected = f"marks within the image's {image.bounds[2]:.0f} × {image.bounds[3]:.0f} px"
+        raise bad_input(expected, "some outside it", "Check that the file belongs to this image.", path)

@@ -1,0 +1,79 @@
+"""Nuclei as points with a class, and the interface of whatever finds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol, Self
+
+import numpy as np
+
+from mastos.runtime.arrays import Array, Bools, Floats, Ints
+
+
+class Kind(IntEnum):
+    """The first four are also the values of a label mask."""
+
+    POSITIVE = 1
+    NEGATIVE = 2
+    OTHER = 3
+    """Stromal, immune or normal: not counted."""
+    UNCERTAIN = 4
+    """Counts for neither class, and is neither right nor wrong to find."""
+    UNCLASSIFIED = 5
+    """A tumour nucleus whose stain was not judged."""
+
+
+TUMOUR_KINDS = (Kind.POSITIVE, Kind.NEGATIVE, Kind.UNCLASSIFIED)
+
+
+@dataclass(frozen=True)
+class Cells:
+    xy: Floats
+    """From the image's corner, so that the first pixel's centre is 0.5, 0.5."""
+    kind: Ints
+    confidence: Floats
+
+    @classmethod
+    def of(cls, xy: object = (), kind: object = (), confidence: object = 1) -> Self:
+        points = np.asarray(xy, np.float32).reshape(-1, 2)
+        return cls(points, np.asarray(kind, np.uint8), np.full(len(points), confidence, np.float32))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"]) -> Self:
+        parts = parts or [cls.of()]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("xy", "kind", "confidence")))
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, rows: Bools | Ints) -> "Cells":
+        return Cells(self.xy[rows], self.kind[rows], self.confidence[rows])
+
+    @property
+    def positive(self) -> Bools:
+        return self.kind == Kind.POSITIVE
+
+    def moved(self, scale: float, shift: tuple[float, float] = (0, 0)) -> "Cells":
+        return replace(self, xy=((self.xy + np.array(shift)) * scale).astype(np.float32))
+
+    def on(self, mask: Bools, pixel: float = 1) -> Bools:
+        """Which lie on the mask, whose pixels are `pixel` wide."""
+        x, y = np.clip(self.xy // pixel, 0, np.array(mask.shape[::-1]) - 1).astype(int).T
+        return mask[y, x]
+
+
+@dataclass(frozen=True)
+class Found:
+    """In the pixels of one window."""
+
+    cells: Cells
+    tumour: Bools | None
+    """Of any size, spanning the window. None from a detector that cannot tell tumour."""
+
+
+class Detector(Protocol):
+    @property
+    def mpp(self) -> float:
+        """The scale that it takes windows at."""
+
+    def __call__(self, pixels: Array, glass: Floats) -> Found: ...

@@ -1,0 +1,1 @@
+"""Networks that find and classify nuclei."""

@@ -1,0 +1,62 @@
+"""The single-pass network as a detector: from its maps to cells and a tumour region."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from monai.inferers import sliding_window_inference
+from scipy import ndimage
+
+from mastos.imaging.nuclei.cells import Cells, Found, Kind
+from mastos.models.nuclei.network import CENTRE, POSITIVE, STRIDE, TUMOUR, SinglePass
+from mastos.runtime.arrays import Array, Floats
+
+FAINTEST = 0.05
+_LARGEST_INPUT_PX = 1280
+_SMOOTHING_UM, _NEAREST_CENTRES_UM = 0.8, 2.5
+
+
+@dataclass(frozen=True)
+class SinglePassDetector:
+    network: SinglePass
+    mpp: float
+    thresholds: tuple[float, float] = (FAINTEST, FAINTEST)
+    """The least height of a positive centre, and of a negative one."""
+    within_tumour: bool = False
+    """Whether it learnt from drawn outlines, so that its region can overrule its centres."""
+
+    @torch.inference_mode()
+    def maps(self, pixels: Array) -> Floats:
+        height, width = pixels.shape[:2]
+        padded = np.pad(pixels, ((0, -height % 16), (0, -width % 16), (0, 0)), "symmetric")
+        batch = torch.from_numpy(padded).to(self.network.mean.device)[None].permute(0, 3, 1, 2).float()
+        # Whatever window was asked for, the network's memory stays bounded.
+        size = [min(side, _LARGEST_INPUT_PX) for side in padded.shape[:2]]
+        if list(padded.shape[:2]) == size:
+            logits = self.network(batch)
+        else:
+            logits = sliding_window_inference(batch, size, 1, self.network, 0.2, "gaussian", sigma_scale=0.08)
+        return logits[0, :, : -(-height // STRIDE), : -(-width // STRIDE)].sigmoid().cpu().numpy()
+
+    def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
+        maps, pixel_um = self.maps(pixels), STRIDE * self.mpp
+        centres = ndimage.gaussian_filter(maps[CENTRE], _SMOOTHING_UM / pixel_um, mode="nearest")
+        reach = 2 * max(1, int(_NEAREST_CENTRES_UM / pixel_um)) + 1
+        y, x = np.nonzero((centres > FAINTEST) & (centres == ndimage.maximum_filter(centres, reach)))
+        positive, height, tumour = maps[POSITIVE][y, x] > 0.5, centres[y, x], maps[TUMOUR] > 0.5
+        kinds = np.where(positive, Kind.POSITIVE, Kind.NEGATIVE)
+        cells = Cells.of(
+            np.minimum(_summits(centres, x, y) * STRIDE, np.array(pixels.shape[1::-1]) - 0.5), kinds, height
+        )
+        kept = height >= np.where(positive, *self.thresholds)
+        return Found(cells[kept & tumour[y, x] if self.within_tumour else kept], tumour)
+
+
+def _summits(heights: Floats, x: Array, y: Array) -> Floats:
+    """Between pixels: the top of a parabola through each peak and its neighbours."""
+    around, x, y = np.pad(heights, 1, "reflect"), x + 1, y + 1
+    shifts = [
+        (after - before) / (2 * (2 * around[y, x] - after - before) + 1e-9)
+        for before, after in ((around[y, x - 1], around[y, x + 1]), (around[y - 1, x], around[y + 1, x]))
+    ]
+    return np.column_stack([x - 0.5 + shifts[0], y - 0.5 + shifts[1]])

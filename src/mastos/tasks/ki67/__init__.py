@@ -1,0 +1,1 @@
+"""The Ki67 index: the percentage of tumour nuclei that are positive."""

@@ -1,0 +1,119 @@
+"""A cohort's counted cells. Each slide is counted once by a model, under a key of its content and that model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from mastos.bundle.weights import read_weights, write_weights
+from mastos.features.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
+from mastos.features.nuclei.settings import WindowSettings
+from mastos.imaging.nuclei.cells import Cells, Detector
+from mastos.imaging.slides.opening import open_slide
+from mastos.imaging.slides.region import read_region
+from mastos.imaging.stain import H_DAB, optical_density
+from mastos.report.gallery import file_name
+from mastos.runtime.arrays import Bools
+from mastos.runtime.errors import InputError
+from mastos.runtime.files import atomic, read_json, write_json
+from mastos.runtime.hashing import hash_value
+from mastos.tasks.ki67.evidence import write_evidence
+from mastos.tasks.predictions import FAILED, OK
+from mastos.tasks.slides import slide_identity, slide_input
+from mastos.tasks.store import reason_of, require_unchanged
+
+LISTED = ["case_id", "image", "key", "status", "reason"]
+
+
+@dataclass(frozen=True)
+class Counter:
+    identity: Any
+    """All of the detector that decides what it finds."""
+    load: Callable[[], Detector]
+    windows: WindowSettings
+    hot_spot_cells: int | None
+    """None where no pictures or GeoJSON are wanted."""
+    synthetic: bool = False
+
+    @cached_property
+    def detector(self) -> Detector:
+        return self.load()
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        settings = {"windows": self.windows.model_dump(), "hot_spot_cells": self.hot_spot_cells}
+        return {"algorithm_version": ALGORITHM_VERSION, "detector": self.identity} | settings
+
+    def key(self, row: dict[str, Any]) -> str:
+        return hash_value([self.recipe, slide_identity(row)])[:24]
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One slide's stored result."""
+
+    cells: Cells
+    tumour: Bools | None
+    facts: dict[str, Any]
+
+
+def read_counted(store: Path, key: str) -> Counted:
+    arrays = read_weights(store / f"{key}.cells.safetensors")
+    cells = Cells(arrays["xy"], arrays["kind"], arrays["confidence"])
+    return Counted(cells, arrays.get("tumour"), read_json(store / f"{key}.json"))
+
+
+def count_rows(
+    rows: pd.DataFrame, counter: Counter, store: Path, memo: Path | None = None, named: bool = False
+) -> pd.DataFrame:
+    """A row for each of `rows`, with its status and its key in `store`. `named` keys start with the slide's name."""
+    store.mkdir(parents=True, exist_ok=True)
+    listed, new = [], 0
+    for row in tqdm(rows.to_dict("records"), desc="slides", disable=None, leave=False):
+        path, key, reason = Path(row["file"]), counter.key(row), ""
+        key = f"{file_name(path.stem)}-{key[:10]}" if named else key
+        if not (store / f"{key}.json").exists():
+            require_unchanged(row, ("file", "region"), memo)
+            try:
+                _count(row, counter, store, key)
+                new += 1
+            except InputError as error:
+                reason = reason_of(error, path)
+        listed.append((row["case_id"], path.name, key, FAILED if reason else OK, reason))
+    table = pd.DataFrame(listed, columns=LISTED, dtype=str)
+    table.attrs["new"] = new
+    return table
+
+
+def _count(row: dict[str, Any], counter: Counter, store: Path, key: str) -> None:
+    given = slide_input(row)
+    with open_slide(given.file, given.mpp) as slide:
+        region = read_region(given.region, slide.bounds) if given.region else None
+        count = count_slide(slide, counter.detector, counter.windows, region)
+        if counter.hot_spot_cells:
+            write_evidence(
+                slide, count, region, counter.hot_spot_cells, store / key, given.synthetic or counter.synthetic
+            )
+    arrays = vars(count.cells) | ({} if count.tumour is None else {"tumour": count.tumour})
+    with atomic(store / f"{key}.cells.safetensors") as temporary:
+        write_weights(temporary, arrays)
+    counted = ("all nuclei" if count.tumour is None else "tumour nuclei") + " in the region" * (region is not None)
+    facts = {"mpp": slide.mpp, "downsample": count.tissue.overview.downsample, "counted": counted}
+    # Written last: it marks the slide as done.
+    write_json(store / f"{key}.json", facts | {"damaged": count.damaged, "stain": _stain(count)})
+
+
+def _stain(count: Count) -> dict[str, float]:
+    """What tells one laboratory's slides from another's."""
+    tissue = count.tissue
+    if not tissue.mask.any():
+        return {}
+    amounts = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass).mean(axis=0) @ np.linalg.inv(H_DAB).T
+    figures = dict(zip(("haematoxylin", "DAB", "colour of neither stain"), amounts.tolist(), strict=True))
+    figures |= {"glass brightness": float(tissue.glass.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
+    return {name: round(value, 4) for name, value in figures.items()}

@@ -1,0 +1,35 @@
+"""The models behind `ki67.model`, each as a counter of slides."""
+
+from functools import partial
+from pathlib import Path
+
+from mastos.features.nuclei.deconvolution import Deconvolution
+from mastos.imaging.nuclei.cells import Detector
+from mastos.runtime.hashing import hash_file
+from mastos.tasks.ki67.counts import Counter
+from mastos.tasks.ki67.settings import NETWORK_FILES, Params
+
+
+def baseline_counter(params: Params, hot_spot_cells: int | None = None) -> Counter:
+    settings = params.deconvolution
+    return Counter(settings.model_dump(), partial(Deconvolution, settings), params.windows, hot_spot_cells)
+
+
+def model_counter(params: Params, folder: Path, synthetic: bool) -> Counter:
+    """`folder` is a bundle, or a fold's network."""
+    if params.model == "deconvolution":
+        return baseline_counter(params, params.score.hot_spot_cells)
+
+    def load() -> Detector:
+        from mastos.tasks.ki67.single_pass import read_detector
+
+        return read_detector(folder)
+
+    identity = [hash_file(folder / name) for name in NETWORK_FILES]
+    return Counter(identity, load, params.windows, params.score.hot_spot_cells, synthetic)
+
+
+def describe(params: Params) -> str:
+    if params.model == "deconvolution":
+        return "Colour deconvolution, watershed and a DAB threshold. It counts all nuclei, unless given a region"
+    return f"A single-pass network on {Path(params.single_pass.backbone).name}, at {params.single_pass.mpp:g} µm/px"

@@ -1,0 +1,57 @@
+"""What lets a pathologist check a count: an overlay, a heterogeneity map, and GeoJSON for QuPath."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import shapely
+from shapely.geometry import mapping
+from shapely.geometry.base import BaseGeometry
+
+from mastos.features.nuclei.counting import Count
+from mastos.imaging.nuclei.masks import outline
+from mastos.imaging.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores
+from mastos.imaging.slides import qupath
+from mastos.imaging.slides.pictures import BLACK, BLUE, GREEN, VERMILION, backdrop, tissue_canvas
+from mastos.imaging.slides.region import region_mask
+from mastos.imaging.slides.slide import Slide
+from mastos.stats.ki67 import HotSpot, hot_spot, local_scores
+
+_CLASSES = {True: {"name": "Positive", "color": VERMILION}, False: {"name": "Negative", "color": BLUE}}
+
+
+def write_evidence(
+    slide: Slide, count: Count, region: BaseGeometry | None, hot_spot_cells: int, stem: Path, synthetic: bool
+) -> None:
+    cells, overview = count.cells, count.tissue.overview
+    xy_um, shown = cells.xy * slide.mpp, backdrop(slide, overview)
+    spot = hot_spot(xy_um, cells.positive, hot_spot_cells)
+    overlay, heat = tissue_canvas(count.tissue, shown), tissue_canvas(count.tissue, shown)
+    draw_cells(overlay, cells, count.tumour, overview.downsample)
+    draw_local_scores(heat, local_scores(xy_um, cells.positive))
+    for canvas, suffix in ((overlay, ".overlay.jpg"), (heat, ".heterogeneity.jpg")):
+        if region is not None:
+            canvas.outline(region_mask(region, shown), shown.downsample, BLACK, "region")
+        draw_hot_spot(canvas, spot)
+        canvas.save(stem.with_suffix(suffix), synthetic)
+    qupath.write_features(stem.with_suffix(".geojson"), _features(slide, count, spot))
+
+
+def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[dict[str, Any]]:
+    if count.tumour is not None and count.tumour.any():
+        downsample = count.tissue.overview.downsample
+        tumour = outline(count.tumour, downsample).simplify(0.75 * downsample)
+        for part in shapely.get_parts(tumour.intersection(shapely.box(0, 0, *slide.bounds[2:]))):
+            if part.area:
+                yield qupath.feature(mapping(part), "annotation", classification={"name": "Tumor", "color": GREEN})
+    if spot:
+        circle = shapely.Point(spot.x / slide.mpp, spot.y / slide.mpp).buffer(spot.radius / slide.mpp)
+        yield qupath.feature(
+            mapping(circle),
+            "annotation",
+            classification={"name": qupath.HOT_SPOT, "color": BLACK},
+            measurements={"Ki67 %": spot.score, "Cells": len(spot.cells)},
+        )
+    for (x, y), positive in zip(count.cells.xy, count.cells.positive, strict=True):
+        point = {"type": "Point", "coordinates": [round(float(x), 1), round(float(y), 1)]}
+        yield qupath.feature(point, "detection", classification=_CLASSES[bool(positive)])

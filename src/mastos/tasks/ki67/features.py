@@ -1,0 +1,56 @@
+"""The features stage: what needs no training. The baseline's count of each slide, its stain, and its marks' score."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mastos.cohort.feature_table import PREFIX
+from mastos.cohort.split import annotated
+from mastos.imaging.nuclei.cells import Kind
+from mastos.imaging.slides.opening import open_slide
+from mastos.runtime.errors import InputError, Problem, raise_all
+from mastos.runtime.files import read_json
+from mastos.tasks.ki67.counts import count_rows
+from mastos.tasks.ki67.detectors import baseline_counter
+from mastos.tasks.ki67.inputs import MARKS, marks_of
+from mastos.tasks.ki67.settings import params_of
+from mastos.tasks.manifests import read_manifest
+from mastos.tasks.predictions import OK
+from mastos.tasks.slides import stated_mpp
+from mastos.tasks.store import finish_features, require_unchanged
+from mastos.tasks.study import StudyTask
+
+
+def run(study_task: StudyTask, cohort: str) -> None:
+    rows, store = read_manifest(study_task, cohort), study_task.output("baseline", cohort)
+    marked = _marked(annotated(rows), study_task.hash_memo)
+    counter = baseline_counter(params_of(study_task))
+    listed = count_rows(rows, counter, store, study_task.hash_memo)
+    stains = {
+        index: read_json(store / f"{key}.json")["stain"] for index, key in listed["key"][listed["status"] == OK].items()
+    }
+    table = listed.join(marked).join(pd.DataFrame(stains.values(), index=list(stains)).add_prefix(PREFIX))
+    table.attrs = listed.attrs
+    finish_features(study_task, cohort, counter.recipe, table, store, listed["key"])
+
+
+def _marked(rows: pd.DataFrame, memo: Path) -> pd.DataFrame:
+    """The cells of each fully marked field. A faulty annotation stops the stage, or it would go unused."""
+    counts: dict[Any, tuple[int, int]] = {}
+    problems: list[Problem] = []
+    for index, row in rows.to_dict("index").items():
+        require_unchanged(row, ("file", *MARKS), memo)
+        try:
+            with open_slide(Path(row["file"]), stated_mpp(row)) as slide:
+                try:
+                    marks = marks_of(slide, row)
+                except InputError as error:
+                    problems += error.problems
+                    continue
+        except InputError:
+            continue  # The slide fails alone, with its reason.
+        if marks.whole and not row.get("region") and not (marks.cells.kind == Kind.UNCLASSIFIED).any():
+            counts[index] = int(marks.cells.positive.sum()), int((marks.cells.kind == Kind.NEGATIVE).sum())
+    raise_all(problems)
+    return pd.DataFrame(list(counts.values()), list(counts), ["marked_positive", "marked_negative"], dtype="Int64")

@@ -1,0 +1,45 @@
+"""The Ki67 case table's own columns: slides, their annotations, and the readers' scores."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mastos.cohort.consistency import one_value_each
+from mastos.cohort.files import locate
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem
+from mastos.tasks import slides
+from mastos.validation.predictions import percentages
+
+if TYPE_CHECKING:
+    from mastos.imaging.nuclei.annotations import Annotations
+    from mastos.imaging.slides.slide import Slide
+
+MARKS = ("annotations", "tumour_mask")
+COLUMNS = (*slides.COLUMNS, *MARKS, *(f"{column}_sha256" for column in MARKS))
+
+
+def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
+    inputs = slides.read_slides(table, problems).assign(**{column: locate(table, column) for column in MARKS})
+    problems += slides.scale_problems(table)
+    readers = [column for column in table.frame if column.startswith("reader_")]
+    cases = table.frame["case_id"]
+    if table.text("site").nunique() > 1:
+        cases = table.frame["site"] + "/" + cases
+    for column, values in zip(readers, percentages(table, readers, problems).T if readers else [], strict=True):
+        inputs[column] = pd.Series(values, inputs.index).map(lambda value: "" if pd.isna(value) else f"{value:g}")
+        remedy = "Rows that share a case_id are one tumour, with one score. Give each its own case_id."
+        problems += one_value_each(table, cases, inputs[column], "score for case", remedy)
+    return inputs
+
+
+def marks_of(slide: "Slide", row: dict[str, Any]) -> "Annotations":
+    from mastos.imaging.nuclei.annotations import read_annotations
+
+    return read_annotations(slide, *(Path(row[column]) if row.get(column) else None for column in MARKS))
+
+
+def marks_identity(row: dict[str, Any]) -> list[str]:
+    """A COCO file knows an image by its name."""
+    return [Path(row["file"]).name, *(row.get(f"{column}_sha256", "") for column in MARKS)]

@@ -1,0 +1,21 @@
+"""The predict stage: count the external cohort's slides with the bundle."""
+
+from mastos.bundle.bundle import open_bundle
+from mastos.cohort.tables import read_stored, write_table
+from mastos.tasks.ki67.counts import count_rows
+from mastos.tasks.ki67.inference import Predictor
+from mastos.tasks.ki67.table import cohort_table, finish_store
+from mastos.tasks.manifests import read_manifest
+from mastos.tasks.predictions import study_predictions
+from mastos.tasks.study import StudyTask
+
+
+def run(study_task: StudyTask) -> None:
+    bundle, store = open_bundle(study_task.output("model")), study_task.output("slides", "external")
+    predictor, rows = Predictor(bundle), read_manifest(study_task, "external")
+    listed = count_rows(rows, predictor.counter, store, study_task.hash_memo)
+    external = cohort_table(study_task, "external", rows, listed, store, predictor.synthetic)
+    finish_store(store, listed, external)
+    internal = read_stored(study_task.output("internal.csv"))
+    write_table(study_task.output("predictions.csv"), study_predictions(internal, external, bundle))
+    print(f"external: {len(rows)} rows, {listed.attrs['new']} counted now. Pictures: {store / 'index.html'}")

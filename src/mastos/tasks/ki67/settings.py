@@ -1,0 +1,39 @@
+"""The `ki67` section of params.yaml."""
+
+from typing import Literal, cast
+
+from pydantic import Field
+
+from mastos.cohort.settings import CohortSettings, Name
+from mastos.features.nuclei.settings import DeconvolutionSettings, WindowSettings
+from mastos.models.nuclei.settings import SinglePassSettings
+from mastos.runtime.settings import Settings
+from mastos.tasks.study import StudyTask
+
+NETWORK_FILES = ("single_pass.json", "single_pass.safetensors")
+ALL_CASES = "all"
+
+
+class ScoreSettings(Settings):
+    readers_scored: Literal["global", "hot_spot"] = "global"
+    """How the study's pathologists scored. The model's `score` is made the same way."""
+    hot_spot_cells: int = Field(default=500, ge=500, le=10_000)
+
+
+class ExplainSettings(Settings):
+    match_um: float = Field(default=2.5, gt=0, le=20)
+    """How near a found cell must be to a marked one."""
+
+
+class Params(CohortSettings):
+    classes: tuple[Name, ...] = Field(default=(), max_length=0)
+    model: Literal["single_pass", "deconvolution"] = "single_pass"
+    score: ScoreSettings = ScoreSettings()
+    windows: WindowSettings = WindowSettings()
+    single_pass: SinglePassSettings = SinglePassSettings()
+    deconvolution: DeconvolutionSettings = DeconvolutionSettings()
+    explain: ExplainSettings = ExplainSettings()
+
+
+def params_of(run: StudyTask) -> Params:
+    return cast("Params", run.params)

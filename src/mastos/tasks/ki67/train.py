@@ -1,0 +1,47 @@
+"""The train stage: the bundle, and the development cohort's scores by networks that did not learn from it."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from mastos.bundle.bundle import Card, write_bundle
+from mastos.cohort.tables import write_table
+from mastos.features.nuclei.counting import ALGORITHM_VERSION
+from mastos.tasks.ki67.counts import count_rows
+from mastos.tasks.ki67.detectors import describe, model_counter
+from mastos.tasks.ki67.settings import ALL_CASES, NETWORK_FILES, params_of
+from mastos.tasks.ki67.table import cohort_table, finish_store
+from mastos.tasks.manifests import read_manifest
+from mastos.tasks.provenance import provenance, training_params
+from mastos.tasks.study import StudyTask
+
+
+def run(study_task: StudyTask) -> None:
+    params, rows = params_of(study_task), read_manifest(study_task, "development")
+    networks, store = study_task.output("networks"), study_task.output("slides", "development")
+    card = Card(
+        task=study_task.task.name,
+        classes=(),
+        description=describe(params),
+        preprocessing={"algorithm_version": ALGORITHM_VERSION},
+        params=training_params(study_task),
+        provenance=provenance(study_task, rows),
+    )
+
+    def write_files(folder: Path) -> None:
+        for name in NETWORK_FILES if params.model != "deconvolution" else ():
+            shutil.copyfile(networks / ALL_CASES / name, folder / name)
+
+    write_bundle(study_task.output("model"), card, write_files)
+    parts = []
+    for fold, own in rows.groupby("fold"):
+        # A fold without annotations taught no network anything.
+        folder = without if (without := networks / f"without-{fold}").exists() else networks / ALL_CASES
+        counter = model_counter(params, folder, card.provenance.synthetic)
+        parts.append(count_rows(own, counter, store, study_task.hash_memo).set_axis(own.index))
+    listed = pd.concat(parts).sort_index()
+    table = cohort_table(study_task, "development", rows, listed, store, card.provenance.synthetic)
+    finish_store(store, listed, table)
+    write_table(study_task.output("internal.csv"), table)
+    print(f"{len(table)} cases. {card.description}.")
