@@ -62,7 +62,7 @@ ki67:
     crop_px: 96  # 128 by default, and 96 in the demo.
     learning_rate: 0.004
   deconvolution:
-    nucleus_threshold: 0.1
+    nucleus_threshold: 0.04
     dab_threshold: 0.2
     min_area_um2: 10
     max_area_um2: 400

@@ -49,7 +49,7 @@ jobs:
       - name: Pull and reproduce
         # Error messages can name patients, so they stay on the runner.
         run: |
-          if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet; fi
+          if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet --with-deps dvc.yaml; fi
           mkdir -p outputs
           dvc repro > outputs/repro.log 2>&1 || { echo "See outputs/repro.log on the runner."; exit 1; }
       - name: Summarise the metric changes
@@ -89,7 +89,7 @@ jobs:
       - name: Pull, reproduce and push
         # The next candidate will need this model's development manifest from the remote.
         run: |
-          if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet; fi
+          if [ "$MASTOS_DATA" = synthetic ]; then mastos demo; else dvc pull --quiet --with-deps dvc.yaml; fi
           mkdir -p outputs
           dvc repro > outputs/repro.log 2>&1 || { echo "See outputs/repro.log on the runner."; exit 1; }
           git diff --quiet -- '*dvc.lock' || { echo "The committed results are stale. Reproduce and commit them."; exit 1; }

@@ -12,6 +12,7 @@ from mastos.features.bags import encoder as encoder_module
 from mastos.features.bags.files import read_features, read_header, read_tiles
 from mastos.imaging.stain import find_stains, optical_density
 from mastos.runtime.errors import InputError
+from mastos.tasks.slide_subtype.inputs import header_of
 from tests.support.slides import (
     GLASS,
     damage,
@@ -127,6 +128,24 @@ def test_no_bag_is_written_over_by_another_slide_or_kind(encode, tmp_path):
     assert "another slide" in encode(second).err
     assert "in the way" in encode(first, "--stain", "macenko").err
     assert (tmp_path / "bags" / "a.h5").read_bytes() == before
+
+
+def test_the_same_weights_under_other_options_are_another_encoder(encode, mastos, small_encoder, tmp_path):
+    slide = write_svs(tmp_path / "a.svs", PIXELS)
+    encoder = {"name": str(small_encoder), "options": {"global_pool": "max"}}
+    (tmp_path / "params.yaml").write_text(json.dumps({"slide_subtype": {"encoder": encoder}}))
+    assert (
+        encode(slide).code,
+        mastos("encode", slide, "--params", tmp_path / "params.yaml", "--out", tmp_path).code,
+    ) == (0, 0)
+    assert "options" in read_header(tmp_path / "a.h5").kind.conflict(read_header(tmp_path / "bags" / "a.h5").kind)
+
+
+def test_clam_bags_take_their_scale_and_encoder_from_the_table(tmp_path):
+    bag = write_foreign(tmp_path / "a.h5", "CLAM")
+    rows = [{"slide_file": write_svs(tmp_path / f"{mpp}.svs", PIXELS, mpp), "encoder": "uni"} for mpp in (0.25, 0.5)]
+    first, *others = (header_of(bag, row).kind for row in [*rows, {"mpp": "0.25", "encoder": "resnet50"}])
+    assert [first.conflict(other) for other in others] == ["scale", "encoder"]
 
 
 def test_coordinates_are_the_images_and_regions_are_qupaths(encode, tmp_path):

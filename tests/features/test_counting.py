@@ -62,14 +62,14 @@ def test_pale_negative_tissue_is_counted_and_glass_and_pen_are_not(tmp_path):
     pale, negatives, _ = planted(300, 300, share=0, blue=14, ground=1)
     pixels = on_glass(2048, 4096, (100, 100, PIXELS), (3300, 1300, pale))
     pixels[900:1200, :1500] = (20, 80, 170)
-    seen, keen = [], Deconvolution(DeconvolutionSettings(nucleus_threshold=0.03))
+    seen = []
 
     class Watched:
         mpp = 0.5
 
         def __call__(self, window, glass):
             seen.append(window.size // 3)
-            return keen(window, glass)
+            return BASELINE(window, glass)
 
     with open_slide(write_svs(tmp_path / "a.svs", pixels)) as slide:
         cells = count_slide(slide, Watched(), WindowSettings(size_um=256)).cells
@@ -124,6 +124,22 @@ def test_day_one_without_a_study_or_training(score, tmp_path):
     assert len(list(path.parent.glob("40x-*.jpg"))) == 2
 
 
+def test_real_fields_score_alike_with_and_without_glass_in_view(reference, score, tmp_path):
+    for number in range(4):
+        field = Image.open(reference / "ki67" / "bcdata" / "images" / "test" / f"{number}.png").convert("RGB")
+        field.save(tmp_path / f"alone-{number}.png")
+        (slide := Image.new("RGB", (1280, 640), (220, 217, 209))).paste(field)
+        slide.save(tmp_path / f"glass-{number}.png")
+    table = score(*sorted(tmp_path.glob("*.png")), "--mpp", 0.25)[1]
+    assert np.abs(table["score"][:4].to_numpy() - table["score"][4:].to_numpy()).mean() < 3
+    assert not table["flags"].str.contains("H&E").any()
+
+
+def test_an_h_and_e_slide_is_flagged(reference, score):
+    outcome, _ = score(reference / "slides" / "formats" / "CMU-1-Small-Region.svs")
+    assert "the stain looks like H&E" in outcome.out
+
+
 def test_a_region_limits_the_count_and_a_cases_slides_are_pooled(score, tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     Image.fromarray(planted(200, 200, share=1)[0]).save(tmp_path / "b.png")
@@ -140,29 +156,20 @@ def test_a_region_limits_the_count_and_a_cases_slides_are_pooled(score, tmp_path
     assert table.loc["both", "positive_cells"] == POSITIVE.sum() + 15**2
 
 
-def test_scores_feed_the_labels(score, mastos, tmp_path):
-    slides = [
-        write_svs(tmp_path / f"{name}.svs", planted(200, 200, share=share)[0])
-        for name, share in (("P1", 0.03), ("P2", 0.4))
-    ]
-    score(*slides)
+def test_scores_feed_the_labels_unless_they_are_flagged(score, mastos, tmp_path):
+    made = {"P1": (320, 0.03), "P2": (320, 0.4), "P3": (150, 0.03)}
+    score(*(write_svs(tmp_path / f"{n}.svs", planted(um, um, share=share)[0]) for n, (um, share) in made.items()))
     (tmp_path / "receptors.csv").write_text(
-        "patient_id,er,pr,her2\n" + "".join(f"P{n},pos,pos,neg\n" for n in (1, 2, 3))
+        "patient_id,er,pr,her2\n" + "".join(f"P{n},pos,pos,neg\n" for n in (1, 2, 3, 4))
     )
-    scores = tmp_path / "out" / "predictions.csv"
+    scores = ("--ki67", tmp_path / "out" / "predictions.csv")
     assert (
         mastos(
-            "labels",
-            tmp_path / "receptors.csv",
-            "--rule",
-            "st-gallen",
-            "--ki67",
-            scores,
-            "--out",
-            tmp_path / "labels.csv",
+            "labels", tmp_path / "receptors.csv", "--rule", "st-gallen", *scores, "--out", tmp_path / "labels.csv"
         ).code
         == 0
     )
     labels = pd.read_csv(tmp_path / "labels.csv", keep_default_na=False)
-    assert labels["subtype"].tolist() == ["luminal_a", "luminal_b", ""]
-    assert set(labels["label_rule"]) == {"st-gallen-model-scored"}
+    assert labels["subtype"].tolist() == ["luminal_a", "luminal_b", "", ""]
+    assert ("flagged" in labels["reason"][2], "missing" in labels["reason"][3]) == (True, True)
+    assert set(labels["label_rule"]) == {"st-gallen-model-scored-all-nuclei"}

@@ -36,6 +36,23 @@ def test_the_demo_never_writes_over_data(tmp_path, mastos):
     assert [(path, path.read_text()) for path in tmp_path.rglob("*.*")] == [(own, "mine")]
 
 
+def test_a_task_joins_a_study_and_leaves_the_rest_alone(tmp_path, mastos):
+    assert mastos("init", tmp_path, "--task", "mammo_subtype").code == 0
+    edited = (tmp_path / "params.yaml").read_text().replace("hold_out_from: null", 'hold_out_from: "2024-02-01"')
+    (tmp_path / "params.yaml").write_text(edited)
+    (tmp_path / "dvc.yaml").write_text("# ours")
+    assert [mastos("init", tmp_path, "--task", "ki67").code for _ in range(2)] == [0, 2]
+    tasks = open_study(tmp_path).tasks
+    assert (str(tasks["mammo_subtype"].params.split.hold_out_from), tasks["ki67"].params) == (
+        "2024-02-01",
+        TASKS["ki67"].params_type(),
+    )
+    assert ((tmp_path / "dvc.yaml").read_text(), (tmp_path / "pipelines" / "ki67" / "dvc.yaml").exists()) == (
+        "# ours",
+        True,
+    )
+
+
 def test_an_unknown_task_makes_nothing(tmp_path, mastos):
     assert (mastos("init", tmp_path / "s", "--task", "astrology").code, list(tmp_path.iterdir())) == (2, [])
 

@@ -59,6 +59,15 @@ def test_the_hot_spot_is_the_planted_one_and_nearly_the_best_of_all(seed):
     assert ki67.hot_spot(xy[:499], positive[:499], 500) is None
 
 
+def test_small_fields_are_pooled_into_a_hot_spot_and_distant_cells_are_not_one():
+    random = np.random.default_rng(0)
+    cold, hot = ((random.uniform(0, 300, (n, 2)), np.arange(n) < share * n) for n, share in ((600, 0.05), (300, 0.8)))
+    assert ki67.hottest([cold, hot, hot], 500) == pytest.approx(80)
+    assert ki67.hottest([cold, hot], 500) >= 100 * 270 / 900
+    assert np.isnan(ki67.hottest([hot], 500))
+    assert ki67.hot_spot(np.vstack([hot[0], hot[0] + 15_000]), np.tile(hot[1], 2), 500) is None
+
+
 def test_heterogeneity_is_the_planted_spread_and_not_the_counting_noise():
     random = np.random.default_rng(0)
     xy = random.uniform(0, 4000, (10_000, 2))

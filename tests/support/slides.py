@@ -77,10 +77,12 @@ def write_encoder(folder, architecture="test_resnet", seed=0, **arguments):
     """An untrained timm model in the hub's layout, with a normalisation of its own."""
     import timm
     import torch
-    from timm.models._hub import save_for_hf
+    from safetensors.torch import save_file
 
     torch.manual_seed(seed)
     stated = {"input_size": (3, 64, 64), "mean": (0.7, 0.6, 0.7), "std": (0.2, 0.25, 0.15), "interpolation": "bilinear"}
     network = timm.create_model(architecture, pretrained_cfg_overlay=stated, **arguments).eval()
-    save_for_hf(network, str(folder), model_args={}, safe_serialization=True)
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": stated}))
+    save_file(network.state_dict(), folder / "model.safetensors")
     return network

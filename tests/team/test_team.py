@@ -56,6 +56,10 @@ def mlflow_server(tmp_path, monkeypatch):
 
 def test_one_pushes_and_another_pulls_gates_promotes_and_serves(s3, mlflow_server, tmp_path, monkeypatch):
     first = Study.new(tmp_path / "trial", **TABLE_STUDY, external_sites=["C"])
+    # The pipeline of a task that the study does not run has no outputs to pull.
+    shutil.copytree(
+        template() / "pipelines" / "ki67", first.root / "pipelines" / "ki67", ignore=lambda *_: ["dvc.lock"]
+    )
     first.run("dvc", "remote", "add", "--default", "team", "s3://bucket/trial")
     first.run("dvc", "remote", "modify", "team", "endpointurl", s3)
     write_feature_cohort(first.data, {"A": 60, "B": 20, "C": 200})
@@ -72,7 +76,7 @@ def test_one_pushes_and_another_pulls_gates_promotes_and_serves(s3, mlflow_serve
     first.run("git", "clone", ".", str(tmp_path / "clone"))
     shutil.rmtree(first.root)
     second = Study(tmp_path / "clone")
-    second.run("dvc", "pull")
+    second.run("dvc", "pull", "--with-deps", "dvc.yaml")
     assert second.repro() == set()
     assert second.run("git", "status", "--short") == ""
 

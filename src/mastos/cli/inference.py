@@ -57,7 +57,9 @@ def predict(
     segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
     lesion_type: Annotated[str | None, typer.Option(help="mass or calcification.")] = None,
     spacing_mm: Spacing = None,
-    mpp: Annotated[float | None, typer.Option(help="Pixel size in µm. Outranks the image's header.")] = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="µm per pixel of the images without a scale or, if none is, of all.")
+    ] = None,
     region: Regions = None,
 ) -> None:
     """Predict new cases, and draw their pictures."""

@@ -22,7 +22,9 @@ class Stain(StrEnum):
 def encode(
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...")],
     out: OutFolder,
-    mpp: Annotated[float | None, typer.Option(help="The slides' own µm per pixel. Outranks the header.")] = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="µm per pixel of the slides without a scale or, if none is, of all.")
+    ] = None,
     region: Regions = None,
     encoder: Annotated[
         str | None, typer.Option(help="A timm model, hf-hub:OWNER/NAME, or a folder.  [default: CLAM's ResNet-50]")

@@ -13,9 +13,14 @@ def init(
     demo: Annotated[bool, typer.Option("--demo", help="Fill it with synthetic cohorts.")] = False,
     task: Annotated[list[str] | None, typer.Option(help="A task to run. Repeat it for more. Default: all.")] = None,
 ) -> None:
-    """Make a new study, ready for `dvc repro`."""
-    from mastos.scaffold.init import init_study
+    """Make a new study, ready for `dvc repro`, or add a --task to one."""
+    from mastos.scaffold.init import add_tasks, init_study
+    from mastos.tasks.study import find_root
 
+    if task and not demo and find_root(folder) == folder.resolve():
+        add_tasks(folder, task)
+        print(f"Added {', '.join(task)} to {folder / 'params.yaml'}. Put the cases in data/<task>/cases.csv.")
+        return
     init_study(folder, task or [], demo)
     print(f"Made a study in {folder}" + (", with synthetic data." if demo else "."))
     if not demo:
@@ -32,7 +37,12 @@ def check(task: AnyTask = None) -> None:
     from mastos.validation.policy import read_policy
 
     problems: list[Problem] = []
-    for run in open_study().select(task):
+    study = open_study()
+    for idle in sorted({path.parent.name for path in study.root.glob("pipelines/*/dvc.yaml")} - set(study.tasks)):
+        print(
+            f"{idle} is not in `tasks`. Delete pipelines/{idle}, or a plain `dvc pull` will miss its outputs and fail."
+        )
+    for run in study.select(task):
         policy = None
         try:
             policy = read_policy(run.policy)

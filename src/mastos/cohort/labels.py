@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mastos.cohort.markers import Status, her2, hormone_receptor, ki67_high, tidy
+from mastos.cohort.markers import FLAGGED, Status, her2, hormone_receptor, ki67_high, tidy
 from mastos.cohort.tables import Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
 
@@ -38,7 +38,8 @@ def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[
 def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path | None = None) -> pd.DataFrame:
     """One row a patient: `patient_id, subtype, reason, label_rule`, and `site` if the table has it."""
     table = read_table(path, ("patient_id", "er", "pr", "her2"))
-    table = _with_scores(table, read_table(scores, ("patient_id", "score"))) if scores else table
+    scored = read_table(scores, ("patient_id", "score")) if scores else None
+    table = _with_scores(table, scored) if scored else table
     ids, uses_ki67 = table.frame["patient_id"], rule == ST_GALLEN
     results = table.frame[["er", "pr", "her2"]].assign(**{name: _optional(table, name) for name in _OPTIONAL}).map(tidy)
     raise_all(
@@ -60,7 +61,9 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path 
         answers.setdefault(who, set()).add(answer)
     disagree = ("", "the patient's rows disagree; label each tumour in the case table")
     name = f"{rule}-ki67-{ki67_cut:g}" if uses_ki67 and ki67_cut != KI67_CUT else rule
-    name += "-model-scored" * bool(scores)
+    if scored:
+        name += "-model-scored" + "-hot-spot" * bool((scored.text("scored_by") == "hot_spot").any())
+        name += "-all-nuclei" * bool(scored.text("counted").str.startswith("all").any())
     labelled = pd.DataFrame(
         [
             (patient, *(found.pop() if len(found) == 1 else disagree), name, site)
@@ -74,8 +77,10 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path 
 def _with_scores(table: Table, scores: Table) -> Table:
     """A Ki-67 from `mastos predict ki67` in place of the table's own. A patient with two tumours gets two rows."""
     problems: list[Problem] = []
-    values = scores.numbers("score", problems, percent=1).dropna()
+    values = scores.numbers("score", problems, percent=1)
     raise_all(problems)
+    # A case that failed, even in part, or that has too few cells, settles nothing.
+    doubtful = ~scores.text("status").isin(["", "ok"]) | (scores.text("flags") != "") | values.isna()
     # Slides that were named on the command line have no patient_id, and are known by their file's name.
     found = scores.frame["patient_id"].replace("", None).fillna(scores.text("case_id")).to_frame()
     by = ["patient_id"]
@@ -83,7 +88,7 @@ def _with_scores(table: Table, scores: Table) -> Table:
         found, by = found.assign(site=scores.frame["site"]), [*by, "site"]
     elif (scores.text("site").groupby(found["patient_id"]).nunique() > 1).any():
         raise bad_input("a column `site`, as sites share a patient_id", "none", "Add it.", table.path)
-    found = found.loc[values.index].assign(ki67=values.map("{:f}%".format))
+    found = found.assign(ki67=values.map("{:f}%".format).mask(doubtful, FLAGGED))
     joined = table.frame.drop(columns="ki67", errors="ignore").rename_axis("row").reset_index().merge(found, "left", by)
     if joined["ki67"].isna().all():
         raise bad_input(f"scores for the patients of {table.path.name}", "none", "Check `patient_id`.", scores.path)

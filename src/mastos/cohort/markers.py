@@ -5,6 +5,8 @@ import unicodedata
 from dataclasses import dataclass
 
 POSITIVE_PERCENT = 1.0
+FLAGGED = "flagged"
+"""In place of a model's Ki-67 that should not be used."""
 
 _POSITIVE = re.compile(
     r"(?:(?:low|weak|moderate|strong|focal)(?:ly)? )?(?:pos|positive)|\+ve|p|yes|y|true|amplified|amp"
@@ -121,7 +123,8 @@ def her2(ihc_cell: str, ish_cell: str = "", plus_is_a_score: bool = False) -> St
 
 
 def ki67_high(cell: str, cut: float) -> Status:
-    text = tidy(cell)
+    if (text := tidy(cell)) == FLAGGED:
+        return Status(None, "was flagged, or failed, in the model's scores")
     if span := percent(text):
         return Status(span.at_least(cut), f"{text!r} spans the {cut:g}% cut")
     return Status(None, "is missing" if _ABSENT.fullmatch(text) or text == "-" else f"{text!r} is not a percentage")

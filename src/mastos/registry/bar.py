@@ -59,7 +59,9 @@ def _dropped_cases(run: StudyTask, revision: str) -> int:
                 f"The external manifest of {revision} is not in DVC's cache or remote. Push it."
             ) from error
         before, now = read_stored(copy), read_stored(run.manifest("external"))
-    truth = [c for c in before if c in ("case_id", "label", "annotations_sha256") or c.startswith("reader_")]
+    truth = [c for c in before if c in ("case_id", "label") or c.startswith("reader_")]
+    # A scorer's marks are its reference too.
+    truth += [] if run.task.classifies else [f"{column}_sha256" for column in run.task.path_columns[1:]]
     then, today = ({*map(tuple, rows.reindex(columns=truth, fill_value="").to_numpy())} for rows in (before, now))
     return len(then - today)
 
@@ -88,6 +90,8 @@ def bar_for(run: StudyTask, revision: str | None) -> Bar:
             remedy,
             run.root / "params.yaml",
         )
+    if (scored := params[name].get("score")) and not scored.items() <= own.model_dump()["score"].items():
+        raise bad_input(f"`score` as at {revision}", "other settings", remedy, run.root / "params.yaml")
     if params.get("study") != run.study.study:
         expected = f"the study {params.get('study')!r}, whose champion is the one to match"
         raise bad_input(

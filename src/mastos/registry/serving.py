@@ -25,6 +25,6 @@ class Served:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         words = [c for c in ("predicted", "scored_by", "category", "counted", "flags") if c in answers]
         answers = answers[["case_id", *answer_columns(answers), *words, "status", "reason", "synthetic", "model"]]
-        answers = answers.assign(model_evidence=self.evidence)
+        answers = answers.astype(dict.fromkeys(answer_columns(answers), float)).assign(model_evidence=self.evidence)
         # NaN is not JSON.
         return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

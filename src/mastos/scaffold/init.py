@@ -13,6 +13,7 @@ from mastos.runtime.errors import MachineError, bad_input
 from mastos.runtime.files import read_text, write_text
 from mastos.runtime.programs import dvc, git
 from mastos.tasks.catalog import TASKS, find_task
+from mastos.tasks.study import open_study
 
 _IGNORED = ("/data", "/outputs", "/.mlflow", "/.dvc-remote", "/.venv", "/dvc_plots")
 
@@ -46,11 +47,22 @@ def _restore(section: Any, defaults: dict[str, Any]) -> None:
             section[name] = defaults[name]
 
 
-def _params(name: str, tasks: list[str], demo: bool) -> str:
+def _yaml() -> YAML:
     yaml = YAML()
     yaml.width = 200
+    yaml.preserve_quotes = True
     yaml.representer.add_representer(type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null"))
-    params = yaml.load(read_text(template() / "params.yaml"))
+    return yaml
+
+
+def _write_params(root: Path, params: Any) -> None:
+    stream = io.StringIO()
+    _yaml().dump(params, stream)
+    write_text(root / "params.yaml", stream.getvalue())
+
+
+def _params(name: str, tasks: list[str], demo: bool) -> Any:
+    params = _yaml().load(read_text(template() / "params.yaml"))
     params["study"] = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_") or "study"
     params["tasks"][:] = tasks
     for task in TASKS:
@@ -58,9 +70,28 @@ def _params(name: str, tasks: list[str], demo: bool) -> str:
             del params[task]
         elif not demo:
             _restore(params[task], TASKS[task].params_type().model_dump(mode="json"))
-    stream = io.StringIO()
-    yaml.dump(params, stream)
-    return stream.getvalue()
+    return params
+
+
+def _copy_missing(root: Path, names: list[str]) -> None:
+    for name in names:
+        if not (root / name).exists():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(template() / name, root / name)
+
+
+def add_tasks(root: Path, tasks: list[str]) -> None:
+    """Whatever the study already has stays as it is."""
+    tasks = [find_task(name).name for name in dict.fromkeys(tasks)]
+    if present := [name for name in tasks if name in open_study(root).tasks]:
+        raise bad_input("a task that the study lacks", ", ".join(present), "Nothing was changed.", root)
+    params, fresh = _yaml().load(read_text(root / "params.yaml")), _params(root.name, tasks, demo=False)
+    _copy_missing(root, study_files(tasks))
+    for task in tasks:
+        params["tasks"].append(task)
+        params.setdefault(task, fresh[task])
+        (root / "data" / task).mkdir(parents=True, exist_ok=True)
+    _write_params(root, params)
 
 
 def init_study(root: Path, tasks: list[str], demo: bool) -> None:
@@ -76,10 +107,8 @@ def init_study(root: Path, tasks: list[str], demo: bool) -> None:
     if demo:
         refuse_own_data(root)
 
-    for name in copied:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(template() / name, root / name)
-    write_text(root / "params.yaml", _params(root.resolve().name, tasks, demo))
+    _copy_missing(root, copied)
+    _write_params(root, _params(root.resolve().name, tasks, demo))
     with (root / ".gitignore").open("a", encoding="utf-8") as ignore:
         ignore.write("\n# Patient data stays out of git: DVC keeps it.\n" + "\n".join(_IGNORED) + "\n")
     if git(root, "init", "--initial-branch=main") is None:

@@ -12,6 +12,7 @@ from mastos.stats.intervals import LOGIT, Estimate, jackknife_of_mean
 _REGION_SIDES_UM = (1000.0, 500.0, 250.0, 125.0, 62.5, 31.25)
 _FEWEST_REGIONS = 12
 _FEWEST_A_SQUARE, _SQUARE_SIDES_UM = 20, (250.0, 125.0, 62.5)
+_WIDEST_HOT_SPOT_UM = 1000.0
 _HOT_SPOT_STEP_UM, _CANDIDATES_AT_ONCE = 50.0, 2000
 
 
@@ -57,24 +58,42 @@ def percent_positive(xy: Floats, positive: Bools, slide: Array | None = None) ->
 
 
 def hot_spot(xy: Floats, positive: Bools, cells: int) -> HotSpot | None:
-    """The circle of `cells` cells with the most positive ones. None where there are fewer."""
+    """The most positive circle of `cells` cells that a coarse search, then a fine one, finds.
+
+    None where no circle of up to 1 mm in radius holds that many.
+    """
     if len(xy) < cells:
         return None
     tree = KDTree(xy)
 
+    def positives(centres: Floats) -> Ints:
+        distances, members = tree.query(centres, cells)
+        return np.where(distances[:, -1] <= _WIDEST_HOT_SPOT_UM, positive[members].sum(axis=1), -1)
+
     def best_of(centres: Floats) -> tuple[int, Floats]:
-        counts = np.concatenate(
-            [
-                positive[tree.query(centres[start : start + _CANDIDATES_AT_ONCE], cells)[1]].sum(axis=1)
-                for start in range(0, len(centres), _CANDIDATES_AT_ONCE)
-            ]
-        )
+        counts = np.concatenate(list(map(positives, np.array_split(centres, 1 + len(centres) // _CANDIDATES_AT_ONCE))))
         return int(counts.max()), centres[counts.argmax()]
 
     # First from one cell of every small square, then from every cell around the best of those.
     count, centre = best_of(xy[tree.query(best_of(xy[_squares(xy, _HOT_SPOT_STEP_UM)[0]])[1], cells)[1]])
     distances, members = tree.query(centre, cells)
-    return HotSpot(100 * count / cells, float(centre[0]), float(centre[1]), float(distances[-1]), members)
+    return (
+        HotSpot(100 * count / cells, float(centre[0]), float(centre[1]), float(distances[-1]), members)
+        if count >= 0
+        else None
+    )
+
+
+def hottest(slides: list[tuple[Floats, Bools]], cells: int) -> float:
+    """A case's hot-spot score. Fields that are too small for a hot spot of their own are pooled, the hottest first."""
+    everything = np.concatenate([positive for _, positive in slides])
+    if len(everything) < cells:
+        return np.nan
+    pieces = [own[spot.cells] if (spot := hot_spot(xy, own, cells)) else own for xy, own in slides if len(own)]
+    pieces.sort(key=lambda own: -own.mean())
+    enough = int(np.searchsorted(np.cumsum([len(own) for own in pieces]), cells)) + 1
+    candidates = [np.concatenate(pieces[:enough]), *(own for own in pieces if len(own) >= cells), everything]
+    return float(100 * max(own.mean() for own in candidates))
 
 
 def local_scores(xy: Floats, positive: Bools) -> Squares:

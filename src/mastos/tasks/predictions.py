@@ -8,13 +8,20 @@ from mastos.bundle.bundle import Bundle
 from mastos.cohort.tables import ID_COLUMNS
 
 OK, PARTIAL, FAILED = "ok", "partial", "failed"
+_SCORER_NUMBERS = (
+    "score",
+    "score_low",
+    "score_high",
+    "global_score",
+    "hot_spot_score",
+    "positive_cells",
+    "negative_cells",
+)
 
 
 def answer_columns(predictions: pd.DataFrame) -> list[str]:
     """The columns that hold the model's numbers."""
-    return [
-        column for column in predictions if column.startswith("p_") or column in ("score", "score_low", "score_high")
-    ]
+    return [column for column in predictions if column.startswith("p_") or column in _SCORER_NUMBERS]
 
 
 def any_synthetic(rows: pd.DataFrame) -> bool:

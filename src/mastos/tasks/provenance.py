@@ -2,6 +2,8 @@
 
 import hashlib
 from importlib import metadata
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -14,9 +16,17 @@ from mastos.tasks.study import StudyTask
 
 def training_params(run: StudyTask) -> dict[str, object]:
     """The parameters that shape the model. Which sites are held out reaches it only through the manifest."""
-    return run.params.model_dump(mode="json", exclude={"external_sites", "cross_site", "explain"}) | {
-        "seed": run.study.seed
-    }
+    stated = run.params.model_dump(mode="json", exclude={"external_sites", "cross_site", "explain"})
+    return _without_folders(stated) | {"seed": run.study.seed}
+
+
+def _without_folders(value: Any) -> Any:
+    """A bundle names a pretrained model's folder, but not where it lay."""
+    if isinstance(value, dict):
+        return {name: _without_folders(inner) for name, inner in value.items()}
+    return (
+        Path(value).name if isinstance(value, str) and Path(value.removeprefix("local-dir:")).is_absolute() else value
+    )
 
 
 def provenance(run: StudyTask, development: pd.DataFrame) -> Provenance:

@@ -1,6 +1,7 @@
 """Per-case results, kept under a key of their content and settings, and the features table that lists them."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import pandas as pd
 from mastos.cohort.files import content_hashes
 from mastos.cohort.tables import read_stored, write_table
 from mastos.runtime.errors import InputError, MachineError, Problem, bad_input
-from mastos.runtime.files import read_json, remove, write_json
+from mastos.runtime.files import atomic, read_json, remove, write_json
 from mastos.runtime.hashing import hash_file
+from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED
-from mastos.tasks.study import StudyTask
+from mastos.tasks.study import COHORTS, StudyTask
 
 Recipe = dict[str, Any]
 """All that decides a case's features. A bundle carries it as its preprocessing."""
@@ -39,6 +41,26 @@ def prune(store: Path, names: Iterable[str]) -> None:
     for path in store.iterdir():
         if path.name.partition(".")[0] not in keys:
             remove(path)
+
+
+def follow_moved_cases(run: StudyTask, folder: str, cohort: str, key_of: Callable[[dict[str, Any]], str]) -> None:
+    """A site that becomes held out, or stops being, takes its results along, whichever cohort's stage runs first."""
+    (other,) = set(COHORTS) - {cohort}
+    own, theirs = ({*map(key_of, read_manifest(run, name).to_dict("records"))} for name in (cohort, other))
+    store, waiting = run.output(folder, cohort), run.output(".moving")
+
+    def bring(source: Path, keys: set[str], target: Path) -> None:
+        # A result counts as done once its JSON file is there.
+        for path in sorted(source.glob("*.*"), key=lambda path: path.suffix == ".json"):
+            if path.name.partition(".")[0] in keys and not (target / path.name).exists():
+                with atomic(target / path.name) as temporary:
+                    shutil.copyfile(path, temporary)
+
+    bring(waiting, own, store)
+    bring(run.output(folder, other), own, store)
+    bring(store, theirs - own, waiting)
+    if waiting.exists():
+        prune(waiting, theirs - own)
 
 
 def _label(run: StudyTask, cohort: str, recipe: Recipe) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.runtime.parts import parts_of
 from mastos.tasks.catalog import Predictor, Task, find_task
 from mastos.tasks.manifests import keep_covariates_apart
 
@@ -33,7 +34,9 @@ def table_of(inputs: list[Path], options: dict[str, list[str]], lacks_scale: Cal
                 "each image's outline in the table's columns", f"an option for `{min(stray)}`", "Remove it.", table.path
             )
     else:
-        files = [str(path.absolute()) for path in inputs]
+        # `slide/*.dcm` is one slide.
+        slides = {tuple(parts) if len(parts := parts_of(path)) > 1 else n: path for n, path in enumerate(inputs)}
+        files = [str(path.absolute()) for path in slides.values()]
         table = Table(
             Path("command line"), pd.DataFrame({"file": files}, index=range(1, len(files) + 1), dtype=str), {}
         )
@@ -45,6 +48,8 @@ def table_of(inputs: list[Path], options: dict[str, list[str]], lacks_scale: Cal
         # Among files that hold a scale and files that cannot, the option is meant for the second kind.
         if column in ("mpp", "spacing_mm") and (unscaled := locate(table, "file").map(lacks_scale).astype(bool)).any():
             stated = stated.where(unscaled, "")
+            if kept := int((~unscaled).sum()):
+                print(f"The given scale goes to the {unscaled.sum()} images without one. {kept} keep their header's.")
         table = replace(
             table, frame=table.frame.assign(**{column: table.text(column).replace("", None).fillna(stated)})
         )

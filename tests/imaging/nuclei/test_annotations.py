@@ -1,5 +1,5 @@
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -100,6 +100,53 @@ def test_masks_without_classes_give_unclassified_nuclei(tmp_path, form):
         assert read_annotations(slide, tmp_path / "a.tif").cells.kind.tolist() == [Kind.UNCLASSIFIED] * 5
 
 
+@pytest.mark.parametrize(
+    ("colours", "mode", "said"),
+    [
+        ([(128, 0, 0), (0, 128, 0)], "P", None),
+        ([(140, 80, 20), (0, 0, 128)], "P", None),
+        ([(255, 0, 0), (0, 0, 255)], "P", None),
+        ([(255, 0, 0), (0, 0, 255)], "RGB", None),
+        ([(0, 0, 255), (255, 0, 0)], "P", "contradict"),
+        ([(255, 0, 0), (0, 255, 0)], "RGB", "other colours"),
+    ],
+)
+def test_a_coloured_mask_loses_and_swaps_no_class(tmp_path, colours, mode, said):
+    image = drawn("P", lambda _, kind: int(kind) * (kind < 3))
+    image.putpalette([0, 0, 0, *colours[0], *colours[1]])
+    image.convert(mode).save(tmp_path / "a.png")
+    with field(tmp_path) as slide, pytest.raises(InputError, match=said) if said else nullcontext():
+        assert sorted(read_annotations(slide, tmp_path / "a.png").cells.kind) == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("features", "area", "whole"),
+    [
+        ([], 0, False),
+        ([outline(0, 0, 200, 200)], 0, False),
+        ([outline(0, 0, 300, 200, "Region*")], 60_000, True),
+        ([points("Positive", (5, 5)), outline(100, 0, 100, 100, "Uncertain")], 50_000, False),
+    ],
+)
+def test_only_what_someone_looked_at_counts_as_free_of_cells(tmp_path, features, area, whole):
+    with field(tmp_path) as slide:
+        marks = read_annotations(slide, write_geojson(tmp_path / "a.geojson", *features))
+    assert (marks.counted.area, marks.whole) == (area, whole)
+
+
+def test_a_small_nest_is_tumour_and_in_situ_is_cut_out_of_it(tmp_path):
+    nests = [
+        outline(10, 10, 40, 40, "Tumor"),
+        outline(100, 0, 100, 100, "Tumor"),
+        outline(150, 0, 150, 100, "Tumor: DCIS"),
+    ]
+    with field(tmp_path) as slide:
+        marks = read_annotations(
+            slide, write_geojson(tmp_path / "a.geojson", points("Ki67+ tumor", (30, 30), (180, 50)), *nests)
+        )
+    assert (marks.cells.kind.tolist(), marks.tumour.area) == ([Kind.POSITIVE, Kind.OTHER], 1600 + 5000)
+
+
 def test_real_masks_hold_their_publishers_nuclei(reference):
     folder, total = reference / "ki67", 0
     for number in range(1, 7):
@@ -163,6 +210,7 @@ def test_uncertain_cells_teach_nothing_and_other_cells_are_background(tmp_path):
 @pytest.mark.parametrize(
     ("features", "said"),
     [
+        ([points("non-positive", (5, 5))], "'non-positive'"),
         ([points("Mitosis", (5, 5))], "'Mitosis'"),
         ([points("Positive", (900, 5))], "belongs to this image"),
         ([outline(0, 0, 150, 150, "Positive")], "a larger Positive"),

@@ -1,3 +1,4 @@
+import errno
 import shutil
 import sys
 from types import SimpleNamespace
@@ -173,6 +174,38 @@ def test_a_corrupt_low_level_is_read_from_the_next(tmp_path):
         found = find_tissue(slide)
     assert not found.overview.damaged.any()
     assert found.area_mm2 == pytest.approx(0.256 * 0.384, rel=0.08)
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_failing_disk_is_never_taken_for_damage(tmp_path, monkeypatch, lasting):
+    path, read_region, failures = write_svs(tmp_path / "a.svs", PIXELS), openslide.OpenSlide.read_region, [1]
+
+    def flaky(*arguments):
+        if failures and failures.pop():
+            raise openslide.OpenSlideError("Cannot read raw tile: TIFFReadRawTile: Read error at row 0; got 0 bytes")
+        return read_region(*arguments)
+
+    def broken(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with open_slide(path) as slide:
+        monkeypatch.setattr(openslide.OpenSlide, "read_region", flaky)
+        if lasting:
+            monkeypatch.setattr(type(path), "open", broken)
+            with pytest.raises(OSError, match="Input/output"):
+                whole(slide)
+        else:
+            assert (whole(slide) == PIXELS).all()
+
+
+def test_a_second_scene_or_cmyk_is_refused(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "scenes.ome.tif", ome=True) as tiff:
+        for pixels in (PIXELS, PIXELS[:256]):
+            tiff.write(pixels, metadata={"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5})
+    Image.fromarray(PIXELS).convert("CMYK").save(tmp_path / "print.tif")
+    for name, said in (("scenes.ome.tif", "2 at the same scale"), ("print.tif", "CMYK")):
+        with pytest.raises(InputError, match=said), open_slide(tmp_path / name, 0.5):
+            pass
 
 
 def test_a_slide_that_vanishes_is_the_machines_fault(tmp_path):

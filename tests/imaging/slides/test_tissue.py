@@ -132,6 +132,8 @@ BOUNDS = Box(5000, 5000, 1000, 1000)
         ),
         ([outline(0, 0, 100, 100, "Tumour"), outline(0, 0, 10, 10, "Necrosis")], 9_900),
         ([outline(10, 10, 100, 100, "Tumor"), outline(0, 0, 500, 500, "Stroma")], 10_000),
+        ([outline(0, 0, 100, 100, "Region*"), outline(0, 0, 10, 10, "Tumor necrosis")], 9_900),
+        ([outline(0, 0, 100, 100), outline(0, 0, 10, 10, "IDC")], 100),
         ([outline(0, 0, 100, 100, "Ignore*")], 990_000),
         ([outline(0, 0, 100, 100), outline(300, 300, 20, 20, "Tumor", "detection")], 10_000),
     ],
@@ -151,7 +153,7 @@ def test_a_region_may_be_a_list_a_feature_or_a_geometry(tmp_path):
     [
         ([], "no polygon"),
         ([outline(4000, 0, 100, 100)], "belongs to this slide"),
-        ([outline(0, 0, 9, 9, "Fold")], "Fold"),
+        ([outline(0, 0, 9, 9, "Zone 2")], "Zone 2"),
         ([{}], "object 1"),
     ],
 )

@@ -16,8 +16,9 @@ from mastos.imaging.slides.opening import open_slide
 from mastos.tasks.ki67.accuracy import summary, tally
 from mastos.tasks.ki67.counts import Counted
 from mastos.tasks.ki67.single_pass import read_detector
+from mastos.tasks.ki67.stored_patches import StoredPatches
 from tests.support.nuclei import planted, points
-from tests.support.slides import write_geojson, write_svs
+from tests.support.slides import outline, write_geojson, write_svs
 from tests.support.studies import Study
 
 TASK = "ki67"
@@ -147,6 +148,20 @@ def test_a_faulty_annotation_stops_before_training(study, mastos):
     write_geojson(study.data / "east" / "synthetic-east-001.geojson", points("Mitosis", (5, 5)))
     assert "synthetic-east-001.geojson: expected cells of class" in study.stages(mastos, *ALL).err
     assert not (study.outputs / "networks").exists()
+
+
+def test_a_region_bounds_what_is_learnt(study, mastos):
+    write_geojson(study.data / "half.geojson", outline(0, 0, 208, 416))
+    pd.read_csv(study.data / "cases.csv").assign(region="half.geojson").to_csv(study.data / "cases.csv", index=False)
+    assert study.stages(mastos, "split", "features development", "patches").code == 0
+    patches = StoredPatches(sorted((study.outputs / "patches").glob("*.npz")))
+    assert [patch.pixels.shape[:2] for patch in patches] == [(416, 208)] * 4
+
+
+def test_a_model_that_does_not_load_fails_no_case(study, mastos, monkeypatch):
+    shutil.rmtree(study.outputs / "slides" / "external")
+    monkeypatch.setenv("MASTOS_DEVICE", "abacus")
+    assert "MASTOS_DEVICE" in study.stages(mastos, "predict").err
 
 
 def test_f1_matches_each_mark_once_and_forgives_uncertain_cells():

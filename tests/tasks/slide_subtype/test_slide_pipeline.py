@@ -76,7 +76,7 @@ def test_slides_reach_a_verdict_and_attention_finds_the_planted_tile(trained):
     top = trained.table("attention/top_tiles.csv").query("rank == 1 and label == 'blue'")
     assert ((top["x"] == 128) & (top["y"] == 64)).mean() > 0.9
     shown = np.asarray(Image.open(trained.outputs / "attention" / top["picture"].iloc[0]), float)
-    assert shown.mean() < 120
+    assert shown.mean() < tissue(64, 64).mean() - 30
     (age,) = (test for test in trained.json("analysis.json")["covariates"] if test["cohort"] == "external")
     assert (age["covariate"], age["test"], age["predicted"] < 0.001) == ("age", "Kruskal-Wallis", True)
     for page in ("attention/index.html", "bags/external/index.html"):
@@ -93,6 +93,26 @@ def test_one_new_slide_costs_one_slide(study):
     assert "35 rows, 1 measured now" in study.log
     assert set(maps) < set(now := list((study.outputs / "attention").glob("*.geojson")))
     assert len(now) == len(maps) + 1
+
+
+def test_a_site_that_changes_sides_is_not_encoded_again(study, mastos):
+    study.set({"external_sites": ["A"]})
+    study.stages(mastos, "split")
+    for cohort in ("development", "external"):
+        assert " 0 measured now" in study.stages(mastos, f"features {cohort}").out
+
+
+def test_a_bag_is_tied_to_its_slide(study, mastos, tmp_path):
+    assert mastos("encode", study.data / "1.svs", "--params", "params.yaml", "--out", study.data).code == 0
+    (tmp_path / "new.csv").write_text(f"file,slide_file\n{study.data / '1.h5'},{study.data / '3.svs'}\n")
+    assert (
+        mastos("predict", TASK, tmp_path / "new.csv", "--model", study.outputs / "model", "--out", tmp_path).code == 0
+    )
+    assert "expected the slide of this bag" in (tmp_path / "overlays" / "index.html").read_text()
+    assert not list((tmp_path / "overlays").glob("*.top*"))
+    with (study.data / "cases.csv").open("a") as cases:
+        cases.write("new,new,B,1.h5,blue,50,true\n")
+    assert "a bag of the other's slide" in study.stages(mastos, "split").err
 
 
 def test_a_killed_stage_loses_and_repeats_nothing(study, mastos):

@@ -7,8 +7,11 @@ from pydantic import JsonValue
 from mastos.features.bags.kind import MASTOS, BagKind
 from mastos.features.bags.settings import EncoderSettings, TileSettings
 from mastos.runtime.files import read_json
+from mastos.runtime.hashing import hash_value
 from mastos.runtime.settings import Settings, validate
 
+ALGORITHM_VERSION = 1
+"""Raise it when a slide would give another bag."""
 CARD_FILE, WEIGHTS_FILE = "encoder.json", "encoder.safetensors"
 
 
@@ -23,9 +26,9 @@ class EncoderCard(Settings):
     weights_sha256: str
 
     def kind(self, tiles: TileSettings) -> BagKind:
-        return _kind(self.title, tiles).model_copy(
-            update={"features": self.features, "weights_sha256": self.weights_sha256}
-        )
+        recipe = hash_value([ALGORITHM_VERSION, self.model_dump(mode="json", exclude={"title", "weights_sha256"})])
+        known = {"features": self.features, "weights_sha256": self.weights_sha256, "recipe_sha256": recipe}
+        return _kind(self.title, tiles).model_copy(update=known)
 
 
 def planned_kind(encoder: EncoderSettings, tiles: TileSettings) -> BagKind:

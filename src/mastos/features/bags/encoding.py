@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm import tqdm
 
-from mastos.features.bags.card import EncoderCard
+from mastos.features.bags.card import ALGORITHM_VERSION, EncoderCard
 from mastos.features.bags.files import write_bag
 from mastos.features.bags.settings import TileSettings
 from mastos.imaging.slides.opening import SlideInput, open_slide
@@ -20,14 +20,12 @@ from mastos.imaging.slides.tiles import Tiles, downsample_to, tiles_over
 from mastos.imaging.slides.tissue import find_tissue
 from mastos.imaging.stain import macenko_matrix
 from mastos.runtime.arrays import Array, Bools, Floats
-from mastos.runtime.errors import bad_input
+from mastos.runtime.errors import InputError, MachineError, bad_input
 from mastos.runtime.prefetch import prefetched
 
 if TYPE_CHECKING:
     from mastos.features.bags.encoder import Encoder
 
-ALGORITHM_VERSION = 1
-"""Raise it when a slide would give another bag."""
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
 _TILES_FOR_STAIN = 64
 
@@ -54,7 +52,11 @@ class SlideRecipe:
     def encoder(self) -> "Encoder":
         from mastos.features.bags.encoder import Encoder
 
-        return Encoder(self.card, self.folder)
+        try:
+            return Encoder(self.card, self.folder)
+        except InputError as error:
+            # It is loaded for the first slide with tiles, which is not to blame.
+            raise MachineError(str(error)) from None
 
     def identity(self) -> dict[str, object]:
         encoder = self.card.model_dump(mode="json", exclude={"title"})
@@ -80,7 +82,7 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> No
         found = f"none{where} that fills {settings.min_tissue:.0%} of a tile of {side * slide.mpp:.0f} µm"
         raise bad_input("stained tissue", found, "See its quality-control picture.", given.file)
     if (lost := count - int(read.sum())) == count or lost > max(_ALWAYS_TOLERATED, _MOST_LOST_SHARE * count):
-        out.journal.unlink()
+        # The journal stays, so that the next run fails as fast as it finds the tissue.
         raise bad_input("a readable slide", f"{lost} of {count} tiles damaged", "Copy or scan it again.", given.file)
     facts = {"key": out.key, "slide_mpp": slide.mpp, "unreadable_tiles": lost, "synthetic": given.synthetic}
     facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds)}

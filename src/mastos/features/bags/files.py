@@ -107,6 +107,7 @@ def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float |
         features=features,
         encoder=stated.get("encoder") or stated.get("extractor"),
         weights_sha256=stated.get("weights_sha256"),
+        recipe_sha256=stated.get("recipe_sha256"),
         mpp=tile_um / tile_px if tile_um and tile_px else None,
         tile_px=tile_px,
         tile_um=tile_um,

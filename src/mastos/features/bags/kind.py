@@ -15,6 +15,8 @@ class BagKind(Settings):
     features: int | None = None
     encoder: str | None = None
     weights_sha256: str | None = None
+    recipe_sha256: str | None = None
+    """Of the encoder's options, cut and normalisation, and of the version of the tiling."""
     mpp: float | None = None
     tile_px: int | None = None
     tile_um: float | None = None
@@ -38,6 +40,7 @@ class BagKind(Settings):
             ("tool", "tool"),
             ("features", "encoder"),
             (identity, "encoder's weights" if self.encoder == other.encoder else "encoder"),
+            ("recipe_sha256", "encoder's options, or the version of Mastos's tiling"),
             ("tile_px", "tile size"),
             ("stain", "stain normalisation"),
         ):

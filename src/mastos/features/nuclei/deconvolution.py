@@ -21,6 +21,7 @@ class Deconvolution:
 
     settings: DeconvolutionSettings
     mpp: float = 0.5
+    finds: str = "all nuclei"
 
     def __call__(self, pixels: Array, glass: Floats) -> Found:
         density = np.log10(glass.astype(np.float32) / np.maximum(pixels, 1, dtype=np.float32))

@@ -23,7 +23,7 @@ class WindowSettings(Settings):
 class DeconvolutionSettings(Settings):
     """Optical densities are to base 10, as in QuPath."""
 
-    nucleus_threshold: float = Field(default=0.1, gt=0, le=2)
+    nucleus_threshold: float = Field(default=0.04, gt=0, le=2)
     dab_threshold: float = Field(default=0.2, gt=0, le=2)
     min_area_um2: float = Field(default=10, gt=0)
     max_area_um2: float = Field(default=400, gt=0)

@@ -12,7 +12,7 @@ from mastos.imaging.nuclei.cells import Cells, Kind
 from mastos.imaging.nuclei.coco import is_coco, read_coco
 from mastos.imaging.nuclei.masks import read_cell_mask, read_region_mask
 from mastos.imaging.slides.qupath import Shape, read_shapes
-from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour
+from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour, less_other_tissue, require_known
 from mastos.imaging.slides.slide import Slide
 from mastos.runtime.errors import bad_input, require_file
 
@@ -20,9 +20,9 @@ LARGEST_FIELD_MM2 = 1.5
 _LARGEST_CELL_UM2 = 1200
 _NAMES = (
     (r"uncertain|unsure|unclear|ambiguous|equivocal|indeterminate|indistinct|ignore", Kind.UNCERTAIN),
-    (r"non.?tumou?r|strom|immune|lymph|\btils?\b|fibro|endoth|normal|benign|situ|dcis|other", Kind.OTHER),
-    (r"negativ|(?<![a-z])neg(?![a-z])|67 ?[-−]$", Kind.NEGATIVE),
-    (r"positiv|(?<![a-z])pos(?![a-z])|(67|\b[123]) ?\+$", Kind.POSITIVE),
+    (r"non.?tumou?r|strom|immune|lymph|\btils?\b|fibro|endoth|\bnormal|benign|situ|dcis|\bother", Kind.OTHER),
+    (r"negativ|(?<![a-z])neg(?![a-z])|67 ?[-−]( |$)", Kind.NEGATIVE),
+    (r"positiv|(?<![a-z])pos(?![a-z])|(67|\b[123]) ?\+", Kind.POSITIVE),
     (r"^(tumou?r)?[ _]?(cells?|nucle(us|i))?$", Kind.UNCLASSIFIED),
 )
 
@@ -38,7 +38,7 @@ class Annotations:
     outlined: BaseGeometry
     """Where all tumour is outlined. It may be empty."""
     whole: bool
-    """Whether `counted` is the whole image, less what was left out."""
+    """Whether `counted` is the whole image."""
 
     def within(self, region: BaseGeometry) -> "Annotations":
         cells = self.cells[shapely.intersects_xy(region, self.cells.xy)]
@@ -52,26 +52,25 @@ def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None =
         shapes += read_cell_mask(path, size, slide.mpp)
     elif path:
         shapes += read_coco(path, slide.path, size) if is_coco(path) else read_shapes(path)
-    largest = _LARGEST_CELL_UM2 / slide.mpp**2
-    areas = [shape for shape in shapes if not shape.is_detection and shape.geometry.area > largest]
-    marks = [shape for shape in shapes if shape.is_detection or shape.geometry.area <= largest]
+    areas, marks = _areas_and_marks(shapes, _LARGEST_CELL_UM2 / slide.mpp**2)
     source, image = path or tumour_mask or slide.path, shapely.box(0, 0, *size)
-    cells = _cells([shape for shape in marks if shape.geometry.area or "Point" in shape.geometry.geom_type], source)
+    cells = _cells(marks, source)
     _require_fit(source, cells, areas, image)
-
-    boxes, left_out, tumour = (
+    require_known(areas, source)
+    boxes, left_out = (
         shapely.union_all([area.geometry for area in areas if belongs(area.name)]).intersection(image)
-        for belongs in (is_neutral, is_left_out, is_tumour)
+        for belongs in (is_neutral, is_left_out)
     )
-    others = [area.geometry for area in areas if not (is_neutral(area.name) or is_tumour(area.name))]
-    tumour = tumour.difference(shapely.union_all([other for other in others if other.within(tumour)]))
+    tumour = less_other_tissue([area for area in areas if is_tumour(area.name)], areas).intersection(image)
     is_field = size[0] * size[1] * slide.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
     if len(cells) and boxes.is_empty and not is_field:
         remedy = "Unmarked cells would be learnt as background. Outline each area that is fully marked, as Region*."
         raise bad_input(f"marked areas on an image of over {LARGEST_FIELD_MM2} mm²", "cells alone", remedy, source)
-    # A field with no mark at all has no tumour cell. One with only tumour outlines has not been counted.
-    counted = boxes if not boxes.is_empty else image if is_field else shapely.Polygon()
-    counted = shapely.Polygon() if not len(cells) and not tumour.is_empty else counted
+    counted = image if boxes.is_empty else boxes
+    if not len(cells):
+        # Most often this is work not yet done. Only a Region* says that someone looked and found nothing.
+        looked = [area.geometry for area in areas if area.name and is_neutral(area.name)]
+        counted = shapely.union_all(looked if tumour.is_empty else []).intersection(image)
     within_boxes = not boxes.is_empty and tumour.difference(boxes).area <= 0.1 * tumour.area
     outlined = shapely.Polygon() if tumour.is_empty else boxes if within_boxes else image
     if not tumour.is_empty:
@@ -80,7 +79,24 @@ def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None =
         cells = Cells.of(cells.xy, np.where(outside, Kind.OTHER, cells.kind))
     counted, outlined = counted.difference(left_out), outlined.difference(left_out)
     inside = shapely.intersects_xy(counted, cells.xy)
-    return Annotations(cells[inside], counted, tumour, outlined, is_field and boxes.is_empty and not counted.is_empty)
+    return Annotations(cells[inside], counted, tumour, outlined, counted.area > 0.99 * image.area and is_field)
+
+
+def _areas_and_marks(shapes: list[Shape], largest_cell: float) -> tuple[list[Shape], list[Shape]]:
+    """A small outline is a cell, unless it is a region or a nest of tumour with marked cells in it."""
+    shapes = [shape for shape in shapes if shape.geometry.area or "Point" in shape.geometry.geom_type]
+    judged = shapely.STRtree(
+        [shape.geometry for shape in shapes if not (is_tumour(shape.name) or is_neutral(shape.name))]
+    )
+
+    def is_area(shape: Shape) -> bool:
+        if shape.is_detection or not shape.geometry.area:
+            return False
+        if shape.geometry.area > largest_cell or (shape.name and is_neutral(shape.name)):
+            return True
+        return is_tumour(shape.name) and ":" not in shape.name and len(judged.query(shape.geometry, "intersects")) > 0
+
+    return [shape for shape in shapes if is_area(shape)], [shape for shape in shapes if not is_area(shape)]
 
 
 def _cells(marks: list[Shape], path: Path) -> Cells:
@@ -94,9 +110,10 @@ def _cells(marks: list[Shape], path: Path) -> Cells:
 
 
 def _kind(name: str, path: Path) -> Kind:
-    for pattern, kind in _NAMES:
-        if re.search(pattern, name.casefold()):
-            return kind
+    kinds = [kind for pattern, kind in _NAMES if re.search(pattern, name.casefold())]
+    negated = re.search(r"\b(non|not|un).?(pos|neg)", name.casefold())
+    if kinds and not negated and kinds[:2] != [Kind.NEGATIVE, Kind.POSITIVE]:
+        return kinds[0]
     expected = "cells of class Positive, Negative, Uncertain, Stroma, Immune cells, Other or none"
     raise bad_input(expected, repr(name), "Rename the class.", path)
 

@@ -23,6 +23,8 @@ class Kind(IntEnum):
     """A tumour nucleus whose stain was not judged."""
 
 
+UNCERTAIN_UM = 5.0
+"""How far around an uncertain cell nothing is known."""
 TUMOUR_KINDS = (Kind.POSITIVE, Kind.NEGATIVE, Kind.UNCLASSIFIED)
 
 
@@ -53,6 +55,15 @@ class Cells:
     def positive(self) -> Bools:
         return self.kind == Kind.POSITIVE
 
+    @property
+    def judged(self) -> Bools:
+        return np.isin(self.kind, (Kind.POSITIVE, Kind.NEGATIVE))
+
+    @property
+    def unjudged(self) -> "Cells":
+        """The marked nuclei that may be of either class."""
+        return self[np.isin(self.kind, (Kind.UNCERTAIN, Kind.UNCLASSIFIED))]
+
     def moved(self, scale: float, shift: tuple[float, float] = (0, 0)) -> "Cells":
         return replace(self, xy=((self.xy + np.array(shift)) * scale).astype(np.float32))
 
@@ -75,5 +86,9 @@ class Detector(Protocol):
     @property
     def mpp(self) -> float:
         """The scale that it takes windows at."""
+
+    @property
+    def finds(self) -> str:
+        """`tumour nuclei`, or `all nuclei`."""
 
     def __call__(self, pixels: Array, glass: Floats) -> Found: ...

@@ -42,7 +42,7 @@ def read_coco(path: Path, image: Path, size: tuple[int, int]) -> list[Shape]:
         return [
             Shape(_geometry(own), _name(own, classes), False, None)
             for own in coco["annotations"]
-            if own["image_id"] == entry["id"]
+            if str(own["image_id"]) == str(entry["id"])
         ]
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise bad_input("COCO annotations", f"a missing or faulty {error}", "Export the file again.", path) from None

@@ -40,12 +40,31 @@ def _read(path: Path, size: tuple[int, int]) -> Array:
         colours = np.asarray(image.convert("RGB"))
         if (colours == colours[..., :1]).all():
             return colours[..., 0]
-        return np.asarray(image) if image.mode == "P" and not _is_red_and_blue(colours) else colours
+        if image.mode != "P":
+            return colours
+        indices, (red, _, blue) = np.asarray(image), _primaries(colours)
+    if not (blue.any() and _is_red_and_blue(colours)):
+        return indices
+    if indices.max() <= Kind.UNCERTAIN and (
+        (indices[red] == Kind.NEGATIVE).any() or (indices[blue] == Kind.POSITIVE).any()
+    ):
+        remedy = "Save it as RGB if red is positive, or without its palette if 1 is."
+        raise bad_input("a palette with 1 red and 2 blue", "colours that contradict the values", remedy, path)
+    return colours
+
+
+def _primaries(colours: Array) -> Bools:
+    """Where each of red, green and blue is strong and the others are not."""
+    strong = np.moveaxis(colours > 127, 2, 0)
+    return strong & (strong.sum(axis=0) == 1)
 
 
 def _is_red_and_blue(colours: Array) -> bool:
-    strong = colours > 127
-    return bool((strong.sum(axis=2) > 1).mean() < 0.01 and (strong[..., 0] | strong[..., 2]).any())
+    """Any other colour must be a border: a piece of it that stands alone would be a class that goes unread."""
+    red, _, blue = _primaries(colours)
+    pieces, count = ndimage.label(colours.max(axis=2) > 40)
+    alone = ~np.isin(pieces, np.unique(pieces[red | blue])) & (pieces > 0)
+    return bool(count and alone.sum() <= 0.02 * (pieces > 0).sum())
 
 
 def read_region_mask(path: Path, size: tuple[int, int]) -> list[Shape]:
@@ -62,10 +81,10 @@ def read_cell_mask(path: Path, size: tuple[int, int], mpp: float) -> list[Shape]
         if not _is_red_and_blue(values):
             remedy = "Or write 1 for positive, 2 for negative, 3 for other cells and 4 for uncertain."
             raise bad_input("red positive and blue negative nuclei on black", "other colours", remedy, path)
-        pieces = {"Positive": values[..., 0] > 127, "Negative": values[..., 2] > 127}
+        pieces = dict(zip(("Positive", "Negative"), _primaries(values)[::2], strict=True))
     elif len(levels) == 2 and (levels[1] == 1 or levels[1] > Kind.UNCERTAIN):
         # Either value may be the ink. The background is the one in fewer pieces.
-        pieces = {"": max((values == level for level in levels), key=lambda mask: ndimage.label(mask)[1])}
+        pieces = {"": max((values == level for level in levels), key=lambda m: (ndimage.label(m)[1], -m.sum()))}
     elif levels[-1] <= Kind.UNCERTAIN:
         pieces = {Kind(level).name: values == level for level in levels if level}
     elif measure.label(values).max() <= 2 * len(levels):

@@ -17,6 +17,8 @@ from mastos.runtime.errors import InputError, bad_input, require_file
 from mastos.runtime.parts import dicom_series, is_dicom_slide, parts_of
 
 PLAUSIBLE_MPP = (0.05, 50.0)
+# Beyond this, a TIFF's resolution is a printer's.
+_COARSEST_SCAN_MPP = 10.0
 _MOST_ANISOTROPY = 1.02
 _LONGEST_SIDE_MM = 200
 _STATE_IT = "State the µm per pixel, in the `mpp` column or with --mpp."
@@ -52,10 +54,9 @@ def lacks_scale(path: Path) -> bool:
         return False
     with closing(source):
         try:
-            _header_mpp(path, source)
+            return _header_mpp(path, source) > _COARSEST_SCAN_MPP
         except InputError:
             return True
-    return False
 
 
 def _plausible(path: Path, mpp: float, where: str) -> float:

@@ -46,6 +46,8 @@ def _shape(feature: dict[str, Any]) -> Shape:
     properties = feature.get("properties") or {}
     named = properties.get("classification") or ""
     name = named if isinstance(named, str) else named.get("name") or ": ".join(named.get("names", []))
+    # QuPath's counting tool names its points more often than it classifies them.
+    name = name or (properties.get("name") or "") * ("Point" in feature.get("geometry", feature)["type"])
     # Up to QuPath 0.2 the kind was the feature's id, and in 0.3 it was `object_type`.
     kind = str(properties.get("objectType") or properties.get("object_type") or feature.get("id", "")).casefold()
     geometry, nucleus = shape(feature.get("geometry", feature)), feature.get("nucleusGeometry")

@@ -20,16 +20,21 @@ class TiffSource:
 
     def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
         self._tiff = tiff
-        # The other series are the label, the macro picture and the thumbnail.
+        # Beside the scan there may be a label, a macro picture and a thumbnail.
         index = max(range(len(tiff.series)), key=lambda number: tiff.series[number].size)
         series = tiff.series[index]
         self._axes, page = series.axes.replace("C", "S"), series.keyframe
         is_colour = sorted(self._axes) == ["S", "X", "Y"] and series.shape[self._axes.index("S")] in (3, 4)
+        is_colour &= page.photometric in (
+            tifffile.PHOTOMETRIC.RGB,
+            tifffile.PHOTOMETRIC.YCBCR,
+            tifffile.PHOTOMETRIC.MINISBLACK,
+        )
         self._shift = 8 * (series.dtype == np.uint16 and page.samplesperpixel > 1)
         has_channels = "C" in series.axes and series.sizes["channel"] != 3
         if not is_colour or has_channels or not (series.dtype == np.uint8 or self._shift):
             found = f"{series.dtype} of {' × '.join(f'{size} {name}' for name, size in series.sizes.items())}"
-            remedy = "Grey, fluorescence and stacked images are not read. Export one plane as 8-bit RGB."
+            remedy = "Grey, CMYK, fluorescence and stacked images are not read. Export one plane as 8-bit RGB."
             raise bad_input("a brightfield slide in colour", found, remedy, path)
         if np.prod(page.chunks[:2], dtype=np.int64) > _MOST_CHUNK_PIXELS:
             raise bad_input("a tiled TIFF", "one huge strip", "Save it with tiles and a pyramid.", path)
@@ -41,6 +46,9 @@ class TiffSource:
             zarr.open_array(series.aszarr(level=number, fillvalue=white), mode="r") for number in range(len(sizes))
         ]
         self.mpp = _ome_mpp(tiff, index) if tiff.is_ome else None
+        if self.mpp and (scenes := sum(_ome_mpp(tiff, n) == self.mpp for n in range(len(tiff.series)))) > 1:
+            remedy = "Export each as a file of its own, and give their rows one case_id."
+            raise bad_input("one scanned scene", f"{scenes} at the same scale", remedy, path)
         self.mpp = self.mpp or _tag_mpp(tiff, page)
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:

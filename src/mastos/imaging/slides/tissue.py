@@ -16,7 +16,7 @@ from mastos.runtime.arrays import Array, Bools, Floats
 from mastos.runtime.errors import bad_input
 
 OVERVIEW_MPP = 8.0
-_MOST_OVERVIEW_PX, _SMALL_FIELD_UM = 2048, 600
+_MOST_OVERVIEW_PX, _SMALL_FIELD_UM = 2048, 1300
 _LEAST_COLOUR = 0.025
 _SMALLEST_PIECE_UM2, _LARGEST_FILLED_HOLE_UM2 = 70.0**2, 120.0**2
 _DEFAULT_GLASS = (245.0, 245.0, 245.0)
@@ -44,9 +44,12 @@ def find_tissue(slide: Slide, eosin: bool = True) -> Tissue:
     side_um = math.sqrt(slide.bounds.width * slide.bounds.height) * slide.mpp
     overview = slide.overview(max(OVERVIEW_MPP, side_um / _MOST_OVERVIEW_PX))
     pixels, mpp = overview.pixels, overview.mpp
-    # In a field that is packed with dark nuclei, the only light is between them.
-    _require_brightfield(slide.path, slide.overview(1).pixels if side_um < _SMALL_FIELD_UM else pixels)
+    # In a small field, the only light may be between the cells.
+    closer = slide.overview(1).pixels if side_um < _SMALL_FIELD_UM else pixels
+    _require_brightfield(slide.path, closer)
     glass = _glass(pixels)
+    if glass is None:
+        glass = np.array(_DEFAULT_GLASS) if eosin else _brightest(closer)
     red, green, blue = (
         ndimage.uniform_filter(np.log(np.float32(glass[c]) / np.maximum(pixels[..., c], 1, dtype=np.float32)), 2)
         for c in range(3)
@@ -80,7 +83,14 @@ def _require_brightfield(path: Path, pixels: Array) -> None:
         raise bad_input("a brightfield slide", "a dark field, as in fluorescence", remedy, path)
 
 
-def _glass(pixels: Array) -> Floats:
+def _brightest(pixels: Array) -> Floats:
+    """Without eosin, what lies between the cells is nearly as clear as glass."""
+    colours = pixels.reshape(-1, 3)
+    light = colours.min(axis=1)
+    return np.maximum(np.median(colours[light >= np.percentile(light, 95)], axis=0), 170)
+
+
+def _glass(pixels: Array) -> Floats | None:
     """The commonest bright, even, nearly grey colour. A field that is all tissue has none."""
     low, high = pixels.min(axis=2), pixels.max(axis=2)
     even = ndimage.maximum_filter(pixels[..., 1], 5) - ndimage.minimum_filter(pixels[..., 1], 5) <= 4
@@ -93,7 +103,7 @@ def _glass(pixels: Array) -> Floats:
             colours = pixels[candidates]
             commonest = np.bincount(colours[:, 1]).argmax()
             return np.median(colours[colours[:, 1] == commonest], axis=0)
-    return np.array(_DEFAULT_GLASS)
+    return None
 
 
 def _marks(red: Floats, green: Floats, blue: Floats, black: Bools, mpp: float, eosin: bool) -> Bools:

@@ -9,6 +9,7 @@ from torch import Tensor
 from mastos.imaging.stain import H_DAB
 
 IMAGE, TARGETS = "image", "targets"
+_STRENGTHS = (0.3, 1.0)
 _BOTH = (IMAGE, TARGETS)
 
 
@@ -22,7 +23,7 @@ class RandStain(transforms.Randomizable):  # type: ignore[misc]
         def drawn(spread: float, *shape: int) -> Tensor:
             return torch.tensor(self.R.normal(0, spread, shape), dtype=torch.float32)
 
-        strength = float(self.R.choice([0.3, 1.0]))
+        strength = float(self.R.choice(_STRENGTHS))
         amounts = (strength * torch.tensor([0.3, 0.15, 0.3]) * drawn(1, 3)).exp()
         mix = (self.stains + strength * drawn(0.04, 3, 3)) * amounts @ self.stains.inverse()
         lamp = strength * (drawn(0.025, 3, 1, 1) + drawn(0.05, 1, 1, 1))
@@ -36,6 +37,8 @@ def augmentation(crop_px: int, seed: int) -> transforms.Compose:
     turn = {"rotate_range": math.pi, "scale_range": (0.15, 0.15), "padding_mode": "reflection", "cache_grid": True}
     return transforms.Compose(
         [
+            # First, as it darkens the edges, which the crop then loses.
+            transforms.RandGaussianSmoothd(IMAGE, (0.3, 1.2), (0.3, 1.2), prob=0.15),
             transforms.OneOf(
                 [
                     transforms.RandAffined(_BOTH, (crop_px, crop_px), prob=1, **turn),
@@ -45,7 +48,6 @@ def augmentation(crop_px: int, seed: int) -> transforms.Compose:
             transforms.RandFlipd(_BOTH, 0.5, spatial_axis=0),
             transforms.RandRotate90d(_BOTH, 0.75),
             RandStain(),
-            transforms.RandGaussianSmoothd(IMAGE, (0.3, 1.0), (0.3, 1.0), prob=0.2),
             transforms.RandGaussianNoised(IMAGE, 0.2, std=5),
         ]
     ).set_random_state(seed)

@@ -24,6 +24,7 @@ class SinglePassDetector:
     """The least height of a positive centre, and of a negative one."""
     within_tumour: bool = False
     """Whether it learnt from drawn outlines, so that its region can overrule its centres."""
+    finds: str = "tumour nuclei"
 
     @torch.inference_mode()
     def maps(self, pixels: Array) -> Floats:

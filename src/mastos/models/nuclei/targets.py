@@ -4,11 +4,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from mastos.imaging.nuclei.cells import TUMOUR_KINDS, Cells, Kind
+from mastos.imaging.nuclei.cells import TUMOUR_KINDS, UNCERTAIN_UM, Cells, Kind
 from mastos.imaging.nuclei.patches import Patch
 from mastos.runtime.arrays import Bools, Floats
 
-_CENTRE_SD_UM, _UNCERTAIN_UM = 1.75, 6.0
+_CENTRE_SD_UM = 1.75
 _AROUND_CELLS_UM, _BETWEEN_CELLS_UM = 8.0, 12.0
 
 
@@ -32,7 +32,7 @@ def targets_of(patch: Patch, mpp: float) -> Floats:
         np.exp(-0.5 * (_distance(cells[cells.kind == kind], shape, mpp) / _CENTRE_SD_UM) ** 2) for kind in TUMOUR_KINDS
     )
     centres = np.maximum(np.maximum(positive, negative), unjudged)
-    doubtful = (_distance(cells[cells.kind == Kind.UNCERTAIN], shape, mpp) < _UNCERTAIN_UM) & (centres < 0.3)
+    doubtful = (_distance(cells[cells.kind == Kind.UNCERTAIN], shape, mpp) < UNCERTAIN_UM) & (centres < 0.3)
     tumour = np.where(patch.outlined, patch.tumour, derived_region(cells, shape, mpp))
     weights = [patch.counted & ~doubtful, positive + negative, patch.outlined | patch.counted]
     return np.stack([centres, positive, tumour, *weights], dtype=np.float32)

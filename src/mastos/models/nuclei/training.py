@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
-from mastos.imaging.nuclei.cells import Cells, Kind
+from mastos.imaging.nuclei.cells import UNCERTAIN_UM, Cells, Kind
 from mastos.imaging.nuclei.patches import Patch
 from mastos.models.nuclei.augmentation import IMAGE, TARGETS, augmentation
 from mastos.models.nuclei.detector import FAINTEST, SinglePassDetector
@@ -25,14 +25,16 @@ from mastos.stats.detection import near
 
 _PASSES, _STEPS = 38, (400, 20_000)
 _PATCHES_IN_MEMORY, _PATCHES_FOR_THRESHOLDS = 96, 200
-_UNCERTAIN_UM = 4.0
 _WEIGHTS = (10.0, 0.3, 0.15)
 
 
 def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSettings, seed: int) -> SinglePassDetector:
     """`patches` may read themselves from disk. There is no early stopping, so no patient is spent on it."""
     device = pick_device()
-    facts = np.array([(p.counted.size, len(p.cells) > 0, (p.outlined & p.tumour).any()) for p in patches], dtype=float)
+    facts = np.array(
+        [(p.counted.size, len(p.cells) > 0, (p.outlined & p.tumour).any(), p.cells.judged.any()) for p in patches],
+        dtype=float,
+    )
     area, has_cells = facts[:, 0], facts[:, 1] > 0
     steps = settings.steps or int(np.clip(_PASSES * area.sum() / settings.batch / settings.crop_px**2, *_STEPS))
     # However much tumour is outlined, two crops in three show marked cells.
@@ -59,7 +61,7 @@ def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSet
     if not torch.isfinite(loss):
         raise bad_input("training that converges", "an infinite loss", "Lower `single_pass.learning_rate`.")
     detector = SinglePassDetector(network.eval(), settings.mpp, within_tumour=bool(facts[:, 2].any()))
-    sample = np.random.default_rng(seed).permutation(np.flatnonzero(has_cells))[:_PATCHES_FOR_THRESHOLDS]
+    sample = np.random.default_rng(seed).permutation(np.flatnonzero(facts[:, 3]))[:_PATCHES_FOR_THRESHOLDS]
     return replace(detector, thresholds=_thresholds(detector, [patches[index] for index in sample]))
 
 
@@ -104,11 +106,12 @@ def _thresholds(detector: SinglePassDetector, patches: list[Patch]) -> tuple[flo
     """For each class, the height at which as many are found as were marked: a score needs even-handed counts."""
     found, marked = [], []
     for patch in patches:
-        if not (patch.cells.kind == Kind.UNCLASSIFIED).any():
-            cells, doubtful = detector(patch.pixels).cells, patch.cells[patch.cells.kind == Kind.UNCERTAIN]
-            found.append(cells[cells.on(patch.counted) & ~near(cells.xy, doubtful.xy, _UNCERTAIN_UM / detector.mpp)])
-            inside = ((patch.cells.xy >= 0) & (patch.cells.xy < patch.counted.shape[::-1])).all(axis=1)
-            marked.append(patch.cells[inside])
+        cells = detector(patch.pixels).cells
+        found.append(
+            cells[cells.on(patch.counted) & ~near(cells.xy, patch.cells.unjudged.xy, UNCERTAIN_UM / detector.mpp)]
+        )
+        inside = (patch.cells.xy >= 0) & (patch.cells.xy < patch.counted.shape[::-1])
+        marked.append(patch.cells[inside[:, 0] & inside[:, 1]])
     peaks, truth = Cells.joined(found), Cells.joined(marked)
 
     def threshold(kind: Kind) -> float:

@@ -7,13 +7,12 @@ import numpy as np
 import shapely
 
 from mastos.imaging.nuclei.annotations import Annotations
-from mastos.imaging.nuclei.cells import Kind
+from mastos.imaging.nuclei.cells import UNCERTAIN_UM, Kind
 from mastos.stats.detection import matched, near, overlap_score
 from mastos.stats.intervals import defined
 from mastos.tasks.ki67.counts import Counted
 
 _CLASSES = {"positive": Kind.POSITIVE, "negative": Kind.NEGATIVE}
-_UNCERTAIN_UM = 4.0
 
 Tally = Counter[str]
 
@@ -21,9 +20,9 @@ Tally = Counter[str]
 def tally(found: Counted, marks: Annotations, match_um: float) -> Tally:
     """Within the counted area. A cell that was found on an uncertain one is neither right nor wrong."""
     counts, mpp = Tally(), found.facts["mpp"]
-    if not (marks.cells.kind == Kind.UNCLASSIFIED).any():
+    if marks.cells.judged.any() or not len(marks.cells.unjudged):
         cells = found.cells[shapely.intersects_xy(marks.counted, found.cells.xy)]
-        doubtful = near(cells.xy, marks.cells.xy[marks.cells.kind == Kind.UNCERTAIN], _UNCERTAIN_UM / mpp)
+        doubtful = near(cells.xy, marks.cells.unjudged.xy, UNCERTAIN_UM / mpp)
         for name, kind in _CLASSES.items():
             own, truth = cells.kind == kind, marks.cells.xy[marks.cells.kind == kind]
             right = matched(cells.xy[own], truth, match_um / mpp)

@@ -5,7 +5,6 @@ from typing import Any
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import read_stored
 from mastos.imaging.slides.opening import open_slide
-from mastos.imaging.slides.region import read_region
 from mastos.runtime.files import write_json
 from mastos.tasks.ki67.accuracy import Tally, summary, tally
 from mastos.tasks.ki67.counts import read_counted
@@ -43,7 +42,6 @@ def _against_marks(run: StudyTask, cohort: str) -> list[dict[str, Any]]:
         given = slide_input(row)
         with open_slide(given.file, given.mpp) as slide:
             marks = marks_of(slide, row)
-            marks = marks.within(read_region(given.region, slide.bounds)) if given.region else marks
         for name, store in stores.items():
             tallies[name].append(
                 tally(read_counted(store, listed[name]["key"][index]), marks, params_of(run).explain.match_um)

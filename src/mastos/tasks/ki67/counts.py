@@ -27,6 +27,7 @@ from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.slides import slide_identity, slide_input
 from mastos.tasks.store import reason_of, require_unchanged
 
+PINK = "share that is pink"
 LISTED = ["case_id", "image", "key", "status", "reason"]
 
 
@@ -79,6 +80,8 @@ def count_rows(
         key = f"{file_name(path.stem)}-{key[:10]}" if named else key
         if not (store / f"{key}.json").exists():
             require_unchanged(row, ("file", "region"), memo)
+            # Outside the `try`: a model that does not load is no fault of the slide.
+            _ = counter.detector
             try:
                 _count(row, counter, store, key)
                 new += 1
@@ -102,7 +105,7 @@ def _count(row: dict[str, Any], counter: Counter, store: Path, key: str) -> None
     arrays = vars(count.cells) | ({} if count.tumour is None else {"tumour": count.tumour})
     with atomic(store / f"{key}.cells.safetensors") as temporary:
         write_weights(temporary, arrays)
-    counted = ("all nuclei" if count.tumour is None else "tumour nuclei") + " in the region" * (region is not None)
+    counted = counter.detector.finds + " in the region" * (region is not None)
     facts = {"mpp": slide.mpp, "downsample": count.tissue.overview.downsample, "counted": counted}
     # Written last: it marks the slide as done.
     write_json(store / f"{key}.json", facts | {"damaged": count.damaged, "stain": _stain(count)})
@@ -113,7 +116,9 @@ def _stain(count: Count) -> dict[str, float]:
     tissue = count.tissue
     if not tissue.mask.any():
         return {}
-    amounts = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass).mean(axis=0) @ np.linalg.inv(H_DAB).T
+    density = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass)
+    amounts, (red, green, blue) = density.mean(axis=0) @ np.linalg.inv(H_DAB).T, density.T
     figures = dict(zip(("haematoxylin", "DAB", "colour of neither stain"), amounts.tolist(), strict=True))
     figures |= {"glass brightness": float(tissue.glass.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
+    figures[PINK] = float((green > np.maximum(1.3 * np.maximum(red, blue), 0.05)).mean())
     return {name: round(value, 4) for name, value in figures.items()}

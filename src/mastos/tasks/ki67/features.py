@@ -18,7 +18,7 @@ from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import OK
 from mastos.tasks.slides import stated_mpp
-from mastos.tasks.store import finish_features, require_unchanged
+from mastos.tasks.store import finish_features, follow_moved_cases, require_unchanged
 from mastos.tasks.study import StudyTask
 
 
@@ -26,6 +26,7 @@ def run(study_task: StudyTask, cohort: str) -> None:
     rows, store = read_manifest(study_task, cohort), study_task.output("baseline", cohort)
     marked = _marked(annotated(rows), study_task.hash_memo)
     counter = baseline_counter(params_of(study_task))
+    follow_moved_cases(study_task, "baseline", cohort, counter.key)
     listed = count_rows(rows, counter, store, study_task.hash_memo)
     stains = {
         index: read_json(store / f"{key}.json")["stain"] for index, key in listed["key"][listed["status"] == OK].items()
@@ -39,8 +40,9 @@ def _marked(rows: pd.DataFrame, memo: Path) -> pd.DataFrame:
     """The cells of each fully marked field. A faulty annotation stops the stage, or it would go unused."""
     counts: dict[Any, tuple[int, int]] = {}
     problems: list[Problem] = []
+    idle = 0
     for index, row in rows.to_dict("index").items():
-        require_unchanged(row, ("file", *MARKS), memo)
+        require_unchanged(row, ("file", "region", *MARKS), memo)
         try:
             with open_slide(Path(row["file"]), stated_mpp(row)) as slide:
                 try:
@@ -50,7 +52,10 @@ def _marked(rows: pd.DataFrame, memo: Path) -> pd.DataFrame:
                     continue
         except InputError:
             continue  # The slide fails alone, with its reason.
-        if marks.whole and not row.get("region") and not (marks.cells.kind == Kind.UNCLASSIFIED).any():
+        idle += marks.counted.is_empty and marks.outlined.is_empty
+        if marks.whole and not (marks.cells.kind == Kind.UNCLASSIFIED).any():
             counts[index] = int(marks.cells.positive.sum()), int((marks.cells.kind == Kind.NEGATIVE).sum())
     raise_all(problems)
+    if idle:
+        print(f"{idle} images have no mark, and go unused. Outline one without tumour cells as Region*.")
     return pd.DataFrame(list(counts.values()), list(counts), ["marked_positive", "marked_negative"], dtype="Int64")

@@ -36,10 +36,12 @@ def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
 
 def marks_of(slide: "Slide", row: dict[str, Any]) -> "Annotations":
     from mastos.imaging.nuclei.annotations import read_annotations
+    from mastos.imaging.slides.region import read_region
 
-    return read_annotations(slide, *(Path(row[column]) if row.get(column) else None for column in MARKS))
+    marks = read_annotations(slide, *(Path(row[column]) if row.get(column) else None for column in MARKS))
+    return marks.within(read_region(Path(row["region"]), slide.bounds)) if row.get("region") else marks
 
 
 def marks_identity(row: dict[str, Any]) -> list[str]:
     """A COCO file knows an image by its name."""
-    return [Path(row["file"]).name, *(row.get(f"{column}_sha256", "") for column in MARKS)]
+    return [Path(row["file"]).name, *(row.get(f"{column}_sha256", "") for column in ("region", *MARKS))]

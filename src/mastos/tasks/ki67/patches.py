@@ -31,7 +31,7 @@ def run(study_task: StudyTask) -> None:
     for row in annotated(rows[readable]).to_dict("records") if params.model != "deconvolution" else []:
         key = hash_value([_VERSION, mpp, row["file_sha256"], stated_mpp(row), marks_identity(row)])[:24]
         if not (store / f"{key}.json").exists():
-            require_unchanged(row, ("file", *MARKS), study_task.hash_memo)
+            require_unchanged(row, ("file", "region", *MARKS), study_task.hash_memo)
             with open_slide(Path(row["file"]), stated_mpp(row)) as slide:
                 made = []
                 for number, patch in enumerate(patches_of(slide, marks_of(slide, row), mpp)):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mastos.stats import ki67
 from mastos.tasks.catalog import SCORE_COLUMNS
-from mastos.tasks.ki67.counts import Counted, read_counted
+from mastos.tasks.ki67.counts import PINK, Counted, read_counted
 from mastos.tasks.ki67.settings import ScoreSettings
 from mastos.tasks.predictions import FAILED, OK, case_status
 
@@ -22,7 +22,7 @@ def score_cases(listed: pd.DataFrame, store: Path, settings: ScoreSettings) -> t
     for case, own in listed[listed["status"] == OK].groupby("case_id", sort=False):
         answers[case] = _score([read_counted(store, key) for key in own["key"].unique()], settings)
         if "score" not in answers[case]:
-            reasons = [status.loc[case, "reason"], f"no {answers[case]['counted']} were found, so there is no score"]
+            reasons = [status.loc[case, "reason"], "no cell to count was found, so there is no score"]
             status.loc[case] = FAILED, " | ".join(filter(None, reasons))
     table = pd.DataFrame(list(answers.values()), index=list(answers), columns=list(SCORE_COLUMNS[:-1]))
     return table.astype(_WHOLE_NUMBERS | {"score": float, "score_low": float, "score_high": float}), status
@@ -39,23 +39,25 @@ def _score(slides: list[Counted], settings: ScoreSettings) -> dict[str, Any]:
     whole = ki67.percent_positive(
         np.concatenate(places), positive, np.repeat(range(len(slides)), list(map(len, places)))
     )
-    spots = [ki67.hot_spot(xy, own, settings.hot_spot_cells) for xy, own in zip(places, classes, strict=True)]
-    hottest = max((spot.score for spot in spots if spot), default=np.nan)
+    hottest = ki67.hottest(list(zip(places, classes, strict=True)), settings.hot_spot_cells)
     squares = [ki67.local_scores(xy, own) for xy, own in zip(places, classes, strict=True)]
     spread = ki67.heterogeneity(np.concatenate([s.scores for s in squares]), np.concatenate([s.cells for s in squares]))
 
-    by_hot_spot = settings.readers_scored == "hot_spot"
+    by_hot_spot = settings.readers_scored == "hot_spot" and not np.isnan(hottest)
     # A maximum has no honest interval by resampling.
-    score, low, high = (hottest, np.nan, np.nan) if by_hot_spot and any(spots) else (whole.value, whole.low, whole.high)
+    score, low, high = (hottest, np.nan, np.nan) if by_hot_spot else (whole.value, whole.low, whole.high)
     flags = [f"fewer than {FEWEST_CELLS} cells"] * (len(positive) < FEWEST_CELLS)
-    flags += ["too few cells for a hot spot, so all were counted"] * (by_hot_spot and not any(spots))
+    flags += ["too few cells for a hot spot, so all were counted"] * (
+        settings.readers_scored == "hot_spot" and not by_hot_spot
+    )
     flags += ["part of the slide is damaged"] * any(slide.facts["damaged"] for slide in slides)
+    flags += ["the stain looks like H&E"] * any(slide.facts["stain"].get(PINK, 0) > 0.5 for slide in slides)
     score = round(score, 2)
     return answer | {
         "score": score,
         "score_low": round(low, 2),
         "score_high": round(high, 2),
-        "scored_by": "hot_spot" if by_hot_spot and any(spots) else "global",
+        "scored_by": "hot_spot" if by_hot_spot else "global",
         "category": ki67.category(score),
         **{f"category_{cut}": "high" if score >= cut else "low" for cut in (14, 20)},
         "global_score": round(whole.value, 2),

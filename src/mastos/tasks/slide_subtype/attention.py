@@ -28,8 +28,7 @@ from mastos.runtime.arrays import Floats
 from mastos.runtime.errors import InputError, bad_input
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
-from mastos.tasks.predictions import OK
-from mastos.tasks.slide_subtype.bags import bag_path
+from mastos.tasks.slide_subtype.bags import bag_path, usable_bags
 from mastos.tasks.slide_subtype.settings import ExplainSettings
 from mastos.tasks.slides import stated_mpp
 from mastos.tasks.store import reason_of, require_unchanged
@@ -62,8 +61,7 @@ class Explainer:
         self, rows: pd.DataFrame, listed: pd.DataFrame, store: Path, predictions: pd.DataFrame
     ) -> Iterator[Any]:
         answers = predictions.set_index("case_id").to_dict("index")
-        usable = rows.assign(key=listed["key"].to_numpy(), image=listed["image"].to_numpy())
-        usable = usable[(listed["status"] == OK).to_numpy()].drop_duplicates(["case_id", "key"])
+        usable = usable_bags(rows, listed)
         for case, own in tqdm(usable.groupby("case_id", sort=False), desc="heat maps", disable=None, leave=False):
             answer, slides = answers[case], own.to_dict("records")
             about = {column: answer.get(column, "") for column in _TOP_COLUMNS[1:7]} | {"case_id": case}
@@ -95,19 +93,21 @@ class Explainer:
         recorded, note = read_header(bag).attributes, ""
         mpp = stated_mpp(row) or recorded.get("slide_mpp")
         with ExitStack() as stack:
-            slide = None
+            slide = shown = None
             if row.get(column):
                 require_unchanged(row, [column], self.memo)
                 try:
                     slide = stack.enter_context(open_slide(Path(row[column]), mpp))
-                    _require_fit(slide, read_tiles(bag, mpp := slide.mpp))
+                    is_its_own = recorded.get("slide_sha256") in (None, row.get(f"{column}_sha256"))
+                    _require_fit(slide, read_tiles(bag, mpp := slide.mpp), is_its_own)
+                    shown = backdrop(slide)
                 except InputError as error:
                     slide, note = None, reason_of(error, Path(row[column]))
             if (tiles := read_tiles(bag, mpp)) is None:
                 note = "The bag does not say where its tiles lie. STAMP's bags need `mpp` or `slide_file`."
                 return {"top": [], "drawn": False, "note": note}
             extent = recorded.get("bounds", (0, 0, *(tiles.corners.max(axis=0) + tiles.side)))
-            canvas = Canvas(slide.bounds, mpp, backdrop(slide)) if slide else Canvas(Box(*extent), mpp)
+            canvas = Canvas(slide.bounds, mpp, shown) if slide else Canvas(Box(*extent), mpp)
             return {"top": self._draw(name, canvas, slide, tiles, weights, synthetic), "drawn": True, "note": note}
 
     def _draw(
@@ -144,7 +144,7 @@ class Explainer:
         return top
 
 
-def _require_fit(slide: Slide, tiles: Tiles | None) -> None:
+def _require_fit(slide: Slide, tiles: Tiles | None, is_its_own: bool) -> None:
     x, y, width, height = slide.bounds
-    if tiles and (tiles.corners.max(axis=0) >= (x + width, y + height)).any():
-        raise bad_input("the slide of this bag", "one that ends before its tiles", "Correct `slide_file`.", slide.path)
+    if not is_its_own or (tiles and (tiles.corners.max(axis=0) >= (x + width, y + height)).any()):
+        raise bad_input("the slide of this bag", "another", "Correct `slide_file`.", slide.path)

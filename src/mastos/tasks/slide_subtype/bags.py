@@ -19,7 +19,8 @@ from mastos.runtime.errors import InputError, bad_input
 from mastos.runtime.files import read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.predictions import FAILED, OK, case_status
-from mastos.tasks.slides import slide_identity, slide_input, stated_mpp
+from mastos.tasks.slide_subtype.inputs import header_of
+from mastos.tasks.slides import slide_identity, slide_input
 from mastos.tasks.store import Recipe, reason_of, require_unchanged
 
 _COLUMNS = ["case_id", "image", "key", "status", "reason", "tiles", "unreadable_tiles"]
@@ -36,7 +37,8 @@ def identity_of(recipe: SlideRecipe | None) -> Recipe:
 
 
 def bag_key(row: dict[str, Any], recipe: SlideRecipe | None) -> str:
-    return hash_value([slide_identity(row), None if is_bag(row["file"]) else identity_of(recipe)])[:24]
+    beside = [row.get(column) or None for column in ("slide_file_sha256", "encoder")]
+    return hash_value([slide_identity(row), beside if is_bag(row["file"]) else identity_of(recipe)])[:24]
 
 
 def encode_to(row: dict[str, Any], recipe: SlideRecipe, bag: Path, picture: Path) -> None:
@@ -59,7 +61,7 @@ def _summarise(row: dict[str, Any], recipe: SlideRecipe | None, store: Path, key
             remedy = "The model was trained on bags from elsewhere. Encode this slide as they were."
             raise bad_input("a bag", "a slide", remedy, path)
         encode_to(row, recipe, path := store / f"{key}.h5", store / f"{key}.qc.jpg")
-    header, mean = read_header(path, stated_mpp(row)), read_features(path).mean(axis=0, dtype=float)
+    header, mean = header_of(path, row), read_features(path).mean(axis=0, dtype=float)
     summary = {"tiles": header.tiles, "unreadable_tiles": header.attributes.get("unreadable_tiles", 0)}
     # Written last: it marks the slide as done.
     write_json(store / f"{key}.json", summary | {"kind": header.kind.model_dump(), "mean": mean.round(5).tolist()})
@@ -94,15 +96,17 @@ def bag_path(file: str, key: str, store: Path) -> Path:
     return Path(file) if is_bag(file) else store / f"{key}.h5"
 
 
+def usable_bags(rows: pd.DataFrame, listed: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have a bag, with its `key` and `image`. A slide that a case lists twice counts once."""
+    keyed = rows.assign(key=listed["key"].to_numpy(), image=listed["image"].to_numpy())
+    return keyed[(listed["status"] == OK).to_numpy()].drop_duplicates(["case_id", "key"])
+
+
 def bags_by_case(rows: pd.DataFrame, listed: pd.DataFrame, store: Path) -> dict[str, list[Path]]:
     """The usable bags of each case that has any. `listed` is what `make_bags` gave for `rows`."""
     bags: dict[str, list[Path]] = {}
-    for row, entry in zip(rows.to_dict("records"), listed[_COLUMNS].to_dict("records"), strict=True):
-        # A file that is listed twice counts once.
-        if entry["status"] == OK and (path := bag_path(row["file"], entry["key"], store)) not in bags.get(
-            row["case_id"], []
-        ):
-            bags.setdefault(row["case_id"], []).append(path)
+    for entry in usable_bags(rows, listed).itertuples():
+        bags.setdefault(entry.case_id, []).append(bag_path(entry.file, entry.key, store))
     return bags
 
 
@@ -117,5 +121,6 @@ def stored_kind(store: Path, key: str) -> BagKind:
 
 def tile_status(listed: pd.DataFrame) -> pd.DataFrame:
     """Each case's status, with its numbers of tiles."""
-    counts = listed[_COLUMNS[-2:]].replace("", None).astype("Int64").groupby(listed["case_id"]).sum(min_count=1)
+    once = listed.drop_duplicates(["case_id", "key"])
+    counts = once[_COLUMNS[-2:]].replace("", None).astype("Int64").groupby(once["case_id"]).sum(min_count=1)
     return case_status(listed).join(counts)

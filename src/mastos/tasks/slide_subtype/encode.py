@@ -11,7 +11,7 @@ from mastos.features.bags.files import BagHeader, is_bag, read_header
 from mastos.features.bags.settings import EncoderSettings, TileSettings
 from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
 from mastos.runtime.settings import read_yaml, validate
-from mastos.tasks.slide_subtype.bags import encode_to
+from mastos.tasks.slide_subtype.bags import bag_key, encode_to
 from mastos.tasks.slide_subtype.settings import Params
 from mastos.tasks.slides import read_slides
 
@@ -37,7 +37,12 @@ def encode_all(
             try:
                 if bag.exists():
                     _refuse_replacing(bag, row, recipe)
-                encode_to(row, recipe, bag, out / f"{stem}.qc.jpg")
+                try:
+                    encode_to(row, recipe, bag, out / f"{stem}.qc.jpg")
+                except InputError as error:
+                    (out / f"{bag_key(row, recipe)}.journal").unlink(missing_ok=True)
+                    left = [Problem("a new bag", "that of an earlier run", "Delete it, unless you want it.", bag)]
+                    raise InputError(*error.problems, *left * bag.exists()) from None
                 yield bag, read_header(bag)
             except InputError as error:
                 yield bag, error

@@ -10,7 +10,7 @@ from mastos.bundle.bundle import Bundle
 from mastos.bundle.weights import read_weights
 from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import Table
-from mastos.features.bags.encoding import ALGORITHM_VERSION
+from mastos.features.bags.card import ALGORITHM_VERSION
 from mastos.features.bags.files import is_bag
 from mastos.features.bags.kind import BagKind
 from mastos.features.bags.settings import TileSettings

@@ -1,22 +1,26 @@
 """A case table's slides and bags, and the refusal to mix bags that cannot be compared."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from mastos.cohort.files import locate
 from mastos.cohort.tables import Table
-from mastos.features.bags.files import is_bag, read_header
+from mastos.features.bags.files import BagHeader, is_bag, read_header
 from mastos.features.bags.kind import BagKind
 from mastos.runtime.errors import InputError, Problem
 from mastos.tasks import slides
 
-COLUMNS = (*slides.COLUMNS, "slide_file", "slide_file_sha256")
+COLUMNS = (*slides.COLUMNS, "slide_file", "slide_file_sha256", "encoder")
 
 
 def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
-    inputs = slides.read_slides(table, problems).assign(slide_file=locate(table, "slide_file"))
+    inputs = slides.read_slides(table, problems)
+    inputs = inputs.assign(slide_file=locate(table, "slide_file"), encoder=table.text("encoder").str.casefold())
     bags = inputs["file"].map(is_bag).astype(bool)
     for column, idle, expected in (
         ("region", bags, "no region beside a bag, whose tiles are already chosen"),
@@ -26,16 +30,32 @@ def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
     return inputs
 
 
+def header_of(bag: Path, row: dict[str, Any]) -> BagHeader:
+    """With what the row adds to a bag that records no scale or encoder."""
+    header = read_header(bag, mpp := slides.stated_mpp(row))
+    if not (header.kind.tile_um or mpp) and row.get("slide_file"):
+        from mastos.imaging.slides.opening import open_slide
+
+        with suppress(InputError), open_slide(Path(row["slide_file"])) as slide:
+            header = read_header(bag, slide.mpp)
+    named = {"encoder": header.kind.encoder or row.get("encoder") or None}
+    return replace(header, kind=header.kind.model_copy(update=named))
+
+
 def kinds_of(rows: pd.DataFrame, of_slides: BagKind) -> Iterator[tuple[int, BagKind]]:
     """Each row's number and kind. A bag that does not open is left out here, and fails alone later."""
     for number, row in rows.to_dict("index").items():
-        try:
-            yield (
-                number,
-                read_header(Path(row["file"]), slides.stated_mpp(row)).kind if is_bag(row["file"]) else of_slides,
-            )
-        except InputError:
-            continue
+        with suppress(InputError):
+            yield number, header_of(Path(row["file"]), row).kind if is_bag(row["file"]) else of_slides
+
+
+def slide_hash(row: dict[str, Any]) -> str:
+    """Of the slide behind a row, as far as it is known."""
+    if not is_bag(row["file"]):
+        return row["file_sha256"]
+    with suppress(InputError):
+        return read_header(Path(row["file"])).attributes.get("slide_sha256") or row.get("slide_file_sha256", "")
+    return ""
 
 
 def one_kind(kinds: Iterable[tuple[int, BagKind]], file: Path, numbered: bool = True) -> BagKind | None:

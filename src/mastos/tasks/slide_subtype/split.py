@@ -2,11 +2,13 @@
 
 import pandas as pd
 
+from mastos.cohort.consistency import one_value_each
+from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import Table
 from mastos.features.bags.card import planned_kind
-from mastos.runtime.errors import InputError, Problem
+from mastos.runtime.errors import InputError, Problem, raise_all
 from mastos.tasks import splitting
-from mastos.tasks.slide_subtype.inputs import kinds_of, one_kind, read_inputs
+from mastos.tasks.slide_subtype.inputs import kinds_of, one_kind, read_inputs, slide_hash
 from mastos.tasks.slide_subtype.settings import params_of
 from mastos.tasks.slides import scale_problems
 from mastos.tasks.study import StudyTask
@@ -19,7 +21,9 @@ def check(study_task: StudyTask) -> splitting.Checked:
         inputs = read_inputs(table, problems)
         problems += scale_problems(table)
         try:
-            one_kind(kinds_of(inputs, planned_kind(params.encoder, params.tiles)), table.path)
+            kind = one_kind(kinds_of(inputs, planned_kind(params.encoder, params.tiles)), table.path)
+            if kind and not (kind.encoder and kind.tile_um):
+                print(f"These are {kind}. Fill in the `encoder` and `mpp` columns, so that unlike bags are refused.")
         except InputError as error:
             problems += error.problems
         return inputs
@@ -28,4 +32,11 @@ def check(study_task: StudyTask) -> splitting.Checked:
 
 
 def run(study_task: StudyTask) -> None:
-    splitting.write_manifests(study_task, check(study_task))
+    checked = check(study_task)
+    rows = with_hashes(checked.rows, ("file", "slide_file"), study_task.hash_memo)
+    # The gate and the folds know a file that is there twice, but not a slide that is there again as its bag.
+    slides = pd.Series(map(slide_hash, rows.to_dict("records")), rows.index, dtype=str)
+    disguised = slides.where(rows["file_sha256"].groupby(slides).transform("nunique") > 1, "").str[:12]
+    remedy = "One row is a bag of the other's slide. Remove one, or correct the patient."
+    raise_all(one_value_each(checked.cases.table, disguised, rows["patient_id"], "patient for the slide", remedy))
+    splitting.write_manifests(study_task, checked)

@@ -10,8 +10,7 @@ from mastos.bundle.bundle import Card, write_bundle
 from mastos.bundle.weights import write_weights
 from mastos.cohort.split import too_few_patients
 from mastos.cohort.tables import write_table
-from mastos.features.bags.card import CARD_FILE, WEIGHTS_FILE
-from mastos.features.bags.encoding import ALGORITHM_VERSION
+from mastos.features.bags.card import ALGORITHM_VERSION, CARD_FILE, WEIGHTS_FILE
 from mastos.models.mil.ensemble import BagEnsemble
 from mastos.models.mil.folds import CrossValidation, cross_validate
 from mastos.runtime.arrays import Floats, Ints
