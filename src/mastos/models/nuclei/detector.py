@@ -13,7 +13,7 @@ from mastos.runtime.arrays import Array, Floats
 
 FAINTEST = 0.05
 _LARGEST_INPUT_PX = 1280
-_SMOOTHING_UM, _NEAREST_CENTRES_UM = 0.8, 2.5
+_SMOOTHING_UM, _NEAREST_CENTRES_UM = 0.6, 2.5
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from mastos.imaging.nuclei.cells import TUMOUR_KINDS, UNCERTAIN_UM, Cells, Kind
 from mastos.imaging.nuclei.patches import Patch
 from mastos.runtime.arrays import Bools, Floats
 
-_CENTRE_SD_UM = 1.75
+_CENTRE_SD_UM = 1.3
 _AROUND_CELLS_UM, _BETWEEN_CELLS_UM = 8.0, 12.0
 
 

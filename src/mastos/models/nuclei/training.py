@@ -23,9 +23,9 @@ from mastos.runtime.device import pick_device
 from mastos.runtime.errors import bad_input
 from mastos.stats.detection import near
 
-_PASSES, _STEPS = 38, (400, 20_000)
+_PASSES, _STEPS = 42, (400, 20_000)
 _PATCHES_IN_MEMORY, _PATCHES_FOR_THRESHOLDS = 96, 200
-_WEIGHTS = (10.0, 0.3, 0.15)
+_WEIGHTS = (15.0, 0.3, 0.15)
 
 
 def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSettings, seed: int) -> SinglePassDetector:
