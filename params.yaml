@@ -57,9 +57,9 @@ ki67:
   single_pass:
     backbone: resnet18.a1_in1k
     mpp: 0.5
-    steps: 60  # By default null, which follows the annotated area. 60 in the demo.
-    batch: 8
-    crop_px: 96  # 128 by default, and 96 in the demo.
+    steps: 80  # By default null, which follows the annotated area. 80 in the demo.
+    batch: 4
+    crop_px: 96  # 176 by default, and 96 in the demo.
     learning_rate: 0.004
   deconvolution:
     nucleus_threshold: 0.04

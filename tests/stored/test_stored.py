@@ -25,6 +25,20 @@ def test_a_bundle_of_all_four_classifiers_still_predicts_the_same(tmp_path, mast
     assert found == pytest.approx(json.loads((V1 / "expected.json").read_text()), abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("task", "given", "tolerance"),
+    [("slide_subtype", "synthetic.png", 1e-3), ("slide_subtype", "synthetic.h5", 1e-3), ("ki67", "synthetic.png", 1)],
+)
+def test_networks_and_bags_still_predict_the_same(tmp_path, mastos, task, given, tolerance):
+    folder, expected = V1 / task, json.loads((V1 / task / "expected.json").read_text())
+    assert (
+        mastos("predict", task, folder / given, "--mpp", 0.5, "--model", folder / "model", "--out", tmp_path).code == 0
+    )
+    assert pd.read_csv(tmp_path / "predictions.csv")[list(expected)].iloc[0].to_dict() == pytest.approx(
+        expected, abs=tolerance
+    )
+
+
 def test_a_verdict_still_shows(tmp_path):
     (tmp_path / "task").mkdir()
     shutil.copy(V1 / "verdict.json", tmp_path / "task")

@@ -83,6 +83,7 @@ def write_encoder(folder, architecture="test_resnet", seed=0, **arguments):
     stated = {"input_size": (3, 64, 64), "mean": (0.7, 0.6, 0.7), "std": (0.2, 0.25, 0.15), "interpolation": "bilinear"}
     network = timm.create_model(architecture, pretrained_cfg_overlay=stated, **arguments).eval()
     folder.mkdir(exist_ok=True)
-    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": stated}))
+    config = stated | {name: network.pretrained_cfg[name] for name in ("classifier", "first_conv", "num_classes")}
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": config}))
     save_file(network.state_dict(), folder / "model.safetensors")
     return network

@@ -14,7 +14,7 @@ _MOST_DOTS = 150_000
 def draw_cells(canvas: Canvas, cells: Cells, tumour: Bools | None, downsample: float) -> None:
     """`cells` are in level-0 pixels from the corner of the scanned area."""
     if tumour is not None:
-        canvas.outline(tumour, downsample, GREEN, "tumour")
+        canvas.outline(tumour, downsample, GREEN, "tumour", wash=22)
     radius = float(np.clip(2 * canvas.zoom / (canvas.mpp or 1), 0, 4))
     # In random order, so that neither class hides the other at low power.
     shown = cells[np.random.default_rng(0).permutation(len(cells))[:_MOST_DOTS]]
@@ -42,4 +42,4 @@ def draw_hot_spot(canvas: Canvas, spot: HotSpot | None) -> None:
 def draw_local_scores(canvas: Canvas, squares: Squares) -> None:
     mpp = canvas.mpp or 1
     tiles = Tiles(np.rint(squares.corners / mpp + canvas.bounds[:2]).astype(int), round(squares.side / mpp))
-    canvas.heat(tiles, squares.scores / 100, f"Ki67 from 0 to 100%, in squares of {squares.side / 1000:.2g} mm")
+    canvas.heat(tiles, squares.scores / 100, "Ki67 from 0 to 100%, where a square has 20 cells or more")

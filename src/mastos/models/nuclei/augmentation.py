@@ -9,7 +9,7 @@ from torch import Tensor
 from mastos.imaging.stain import H_DAB
 
 IMAGE, TARGETS = "image", "targets"
-_STRENGTHS = (0.1, 0.3, 1.0)
+_STRENGTHS = (0.3, 1.0)
 _BOTH = (IMAGE, TARGETS)
 
 

@@ -11,6 +11,6 @@ class SinglePassSettings(Settings):
     mpp: float = Field(default=0.5, ge=0.2, le=1)
     steps: int | None = Field(default=None, ge=1)
     """By default it follows the annotated area."""
-    batch: int = Field(default=8, ge=2)
-    crop_px: int = Field(default=128, ge=64, le=1024, multiple_of=16)
+    batch: int = Field(default=4, ge=2)
+    crop_px: int = Field(default=176, ge=64, le=1024, multiple_of=16)
     learning_rate: float = Field(default=4e-3, gt=0, lt=1)
