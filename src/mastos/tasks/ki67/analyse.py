@@ -20,13 +20,15 @@ from mastos.validation.predictions import read_predictions
 
 
 def run(study_task: StudyTask) -> None:
-    params = params_of(study_task)
+    params, table = params_of(study_task), read_predictions(study_task.output("predictions.csv"))
+    flags = table.external.frame["flags"].str.split("; ").explode()
     analysis = {
         "kind": "nuclei",
         "readers_scored": params.score.readers_scored,
         "match_um": params.explain.match_um,
+        "flags": flags[flags != ""].value_counts().to_dict(),
         "marks": [figures for cohort in COHORTS for figures in _against_marks(study_task, cohort)],
-        "readers": agreement_beside(read_predictions(study_task.output("predictions.csv")), "baseline_score"),
+        "readers": agreement_beside(table, "baseline_score"),
     }
     write_json(study_task.output("analysis.json"), analysis)
 
