@@ -22,6 +22,7 @@ from mastos.imaging.slides.tiles import downsample_to
 from mastos.imaging.slides.tissue import Tissue, find_tissue
 from mastos.runtime.arrays import Array, Bools, Ints
 from mastos.runtime.errors import bad_input
+from mastos.runtime.memory import release_free_memory
 from mastos.runtime.prefetch import prefetched
 
 ALGORITHM_VERSION = 1
@@ -30,6 +31,7 @@ ALGORITHM_VERSION = 1
 _ALIGNMENT_PX = 16
 _SAME_NUCLEUS_UM = 2.5
 _MOST_DAMAGED = 0.1
+_WINDOWS_A_RELEASE = 3
 
 Span = tuple[int, int, int, int]
 """Along one axis, in the detector's pixels: where a window starts, where its own part starts and ends, and its end."""
@@ -76,6 +78,8 @@ def count_slide(
     with prefetched(read, windows) as pictures:
         progress = tqdm(windows, desc="windows", disable=None, leave=False, delay=1)
         for number, ((across, down), (pixels, damaged)) in enumerate(zip(progress, pictures, strict=True)):
+            if number % _WINDOWS_A_RELEASE == 0:
+                release_free_memory()
             found = detector(pixels, tissue.glass)
             cells = found.cells[~found.cells.on(damaged)].moved(1, (across[0], down[0]))
             # How far inside the window's own part. Two windows may place one nucleus on either side of their seam.

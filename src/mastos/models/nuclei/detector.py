@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from monai.inferers import sliding_window_inference
 from scipy import ndimage
 
 from mastos.imaging.nuclei.cells import Cells, Found, Kind
@@ -36,6 +35,8 @@ class SinglePassDetector:
         if list(padded.shape[:2]) == size:
             logits = self.network(batch)
         else:
+            from monai.inferers import sliding_window_inference
+
             logits = sliding_window_inference(batch, size, 1, self.network, 0.2, "gaussian", sigma_scale=0.08)
         return logits[0, :, : -(-height // STRIDE), : -(-width // STRIDE)].sigmoid().cpu().numpy()
 
