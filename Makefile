@@ -25,7 +25,7 @@ demo: install
 	@echo "Open the report: $(CURDIR)/outputs/index.html"
 
 test: install
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	"$(BIN)/ruff" check .

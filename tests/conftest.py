@@ -28,6 +28,11 @@ def reference():
     return folder.resolve()
 
 
+def pytest_collection_modifyitems(items):
+    """Files that run whole studies go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: not item.path.stem.endswith(("_team", "_pipeline", "_promotion")))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
