@@ -47,7 +47,7 @@ ki67:
     keep_whole: patient  # Or site: what no two folds share.
     hold_out_from: null  # With one site only: hold out patients first seen from, say, "2024-02-01" (in quotes).
     patient_ids_per_site: false  # True if each site numbers its own patients.
-  model: single_pass  # Or deconvolution, which needs no training.
+  model: single_pass  # Or cascade, or deconvolution, which needs no training.
   score:
     readers_scored: global  # Or hot_spot: how your pathologists scored. The model is scored alike.
     hot_spot_cells: 500
@@ -61,6 +61,11 @@ ki67:
     batch: 4
     crop_px: 96  # 176 by default, and 96 in the demo.
     learning_rate: 0.004
+  cascade:
+    preset: small  # Or paper, for a GPU.
+    knet: {}  # What differs from the preset, such as {passes: 50}.
+    scnet: {}
+    psvit: {}
   deconvolution:
     nucleus_threshold: 0.04
     dab_threshold: 0.2

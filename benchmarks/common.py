@@ -37,12 +37,17 @@ def reference(*parts: str) -> Path:
 
 
 def work_folder(description: str | None) -> Path:
-    parser = argparse.ArgumentParser(description=description)
+    return arguments(argparse.ArgumentParser(description=description)).work
+
+
+def arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """The parser's own, and `work`, which exists."""
     parser.add_argument("--work", type=Path, help="A new folder for the studies. Default: a temporary one.")
-    folder = (parser.parse_args().work or Path(tempfile.mkdtemp(prefix="mastos-benchmark-"))).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    print(f"Working in {folder}, on {os.cpu_count()} cores ({platform.machine()}).", flush=True)
-    return folder
+    given = parser.parse_args()
+    given.work = (given.work or Path(tempfile.mkdtemp(prefix="mastos-benchmark-"))).resolve()
+    given.work.mkdir(parents=True, exist_ok=True)
+    print(f"Working in {given.work}, on {os.cpu_count()} cores ({platform.machine()}).", flush=True)
+    return given
 
 
 def call(folder: Path, *command: object, allowed: tuple[int, ...] = (0,)) -> tuple[str, float]:

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport():
     report = yield
     allowed = os.environ.get("MASTOS_ALLOWED_SKIPS")
-    if report.skipped and allowed and allowed not in report.longrepr[-1]:
+    if report.skipped and allowed and not re.search(allowed, report.longrepr[-1]):
         report.outcome, report.longrepr = "failed", f"This run allows no such skip. {report.longrepr[-1]}"
     return report
 

@@ -45,6 +45,8 @@ stages:
     params:
       - ki67.model
       - ki67.single_pass.mpp
+      - ki67.cascade.preset
+      - ki67.cascade.scnet
     deps:
       - outputs/ki67/fingerprints/patches.json
       - outputs/ki67/manifests/development.csv
@@ -52,6 +54,49 @@ stages:
     outs:
       - outputs/ki67/patches:
           persist: true
+
+  # The cascade's three networks. Under another `ki67.model` these train nothing.
+  knet:
+    wdir: ../..
+    cmd: mastos stage ki67 knet
+    params:
+      - seed
+      - ki67.model
+      - ki67.cascade.preset
+      - ki67.cascade.knet
+    deps:
+      - outputs/ki67/fingerprints/knet.json
+      - outputs/ki67/patches
+    outs:
+      - outputs/ki67/knet
+
+  scnet:
+    wdir: ../..
+    cmd: mastos stage ki67 scnet
+    params:
+      - seed
+      - ki67.model
+      - ki67.cascade.preset
+      - ki67.cascade.scnet
+    deps:
+      - outputs/ki67/fingerprints/scnet.json
+      - outputs/ki67/patches
+    outs:
+      - outputs/ki67/scnet
+
+  psvit:
+    wdir: ../..
+    cmd: mastos stage ki67 psvit
+    params:
+      - seed
+      - ki67.model
+      - ki67.cascade.preset
+      - ki67.cascade.psvit
+    deps:
+      - outputs/ki67/fingerprints/psvit.json
+      - outputs/ki67/patches
+    outs:
+      - outputs/ki67/psvit
 
   network:
     wdir: ../..
@@ -63,6 +108,9 @@ stages:
     deps:
       - outputs/ki67/fingerprints/network.json
       - outputs/ki67/patches
+      - outputs/ki67/knet
+      - outputs/ki67/scnet
+      - outputs/ki67/psvit
     outs:
       - outputs/ki67/networks
 
@@ -76,6 +124,7 @@ stages:
       - ki67.score
       - ki67.windows
       - ki67.single_pass
+      - ki67.cascade
       - ki67.deconvolution
     deps:
       - outputs/ki67/fingerprints/train.json
@@ -112,6 +161,7 @@ stages:
       - ki67.explain
     deps:
       - outputs/ki67/fingerprints/analyse.json
+      - outputs/ki67/networks
       - outputs/ki67/predictions.csv
       - outputs/ki67/manifests
       - outputs/ki67/slides/development

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mastos.features.nuclei.counting import count_slide, spans
+from mastos.features.nuclei.counting import count_slide
 from mastos.features.nuclei.deconvolution import Deconvolution
 from mastos.features.nuclei.settings import DeconvolutionSettings, WindowSettings
+from mastos.imaging.nuclei.seams import spans
 from mastos.imaging.slides.opening import open_slide
 from mastos.stats.detection import matched
 from tests.support.nuclei import planted

@@ -14,6 +14,8 @@ from mastos.validation.context import Figure, describe, shift_in_table
 from mastos.validation.predictions import Predictions
 from mastos.validation.verdict import Verdict
 
+_COHORTS = {"development": "Development", "external": "Held out"}
+
 
 @dataclass(frozen=True)
 class StudyFacts:
@@ -44,6 +46,7 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
         forest=plots.forest(described["external"], described["internal"], _headline_results(verdict, described)),
         pictures=_pictures(table.external.scored, described),
         lasso=[plots.coefficients(*entry) for entry in facts.analysis.get("lasso", {}).items()] if facts else [],
+        curves=_network_curves(facts.analysis.get("networks", [])) if facts else {},
     )
     write_text(folder / "summary.md", markdown_summary(title, verdict, facts.notes if facts else []))
     write_json(folder / "metrics.json", metrics(verdict, described))
@@ -101,6 +104,17 @@ def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str
         if figure["check"] in ("bias", "limits_of_agreement") and figure["estimate"] is not None
     }
     return {"Model against readers": plots.scatter(points), "Bland-Altman plot": plots.bland_altman(points, levels)}
+
+
+def _network_curves(networks: list[dict[str, Any]]) -> dict[str, str]:
+    pictures: dict[str, str] = {}
+    for part, curve, title, x, y in (
+        ("nuclei", "precision_by_recall", "SCNet, at IoU 0.5", "Recall", "Precision"),
+        ("classes", "sensitivity_by_false_positive_rate", "PS-ViT's ROC", "1 − specificity", "Sensitivity"),
+    ):
+        lines = {_COHORTS[entry["cohort"]]: entry[part][curve] for entry in networks if entry[part]}
+        pictures |= {title: plots.even_curves(title, x, y, lines)} if lines else {}
+    return pictures
 
 
 def _flow(table: Predictions) -> list[dict[str, Any]]:

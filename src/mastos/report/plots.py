@@ -73,6 +73,17 @@ def roc(points: pd.DataFrame) -> Figure:
 
 
 @svg
+def even_curves(title: str, x: str, y: str, curves: dict[str, list[float]]) -> Figure:
+    """Each curve's values lie evenly from 0 to 1 along x."""
+    figure, axes = _unit_square(title, x, y)
+    axes.lines[0].remove()
+    for name, values in curves.items():
+        axes.plot(np.linspace(0, 1, len(values)), values, linewidth=1.4, label=name)
+    axes.legend(loc="lower center")
+    return figure
+
+
+@svg
 def calibration(points: pd.DataFrame) -> Figure:
     figure, axes = _unit_square("Calibration", "Predicted probability", "Observed share, with 95% interval")
     curves = dict(iter(points.groupby("class", sort=False)))

@@ -17,3 +17,12 @@ def pick_device() -> torch.device:
     if not present[stated]:
         raise MachineError(f"MASTOS_DEVICE is {stated}, which PyTorch does not find here. Correct or unset it.")
     return torch.device(stated)
+
+
+def network_workers() -> int | None:
+    """On a GPU, networks train one after another: each may need most of its memory."""
+    return None if pick_device().type == "cpu" else 1
+
+
+def device_of(network: torch.nn.Module) -> torch.device:
+    return next(network.parameters()).device

@@ -23,14 +23,16 @@ def worker_count() -> int:
     return int(stated)
 
 
-def run_each(function: Callable[[T], R], items: Sequence[T], label: str, per_worker: int = 1) -> list[R]:
+def run_each(
+    function: Callable[[T], R], items: Sequence[T], label: str, per_worker: int = 1, most_workers: int | None = None
+) -> list[R]:
     """Apply `function` to each item, in order, each on one thread so that results don't depend on the cores.
 
     `per_worker` is how many items make it worth starting a process.
     """
     if not items:
         return []
-    workers = max(1, min(worker_count(), len(items) // per_worker))
+    workers = max(1, min(worker_count(), len(items) // per_worker, most_workers or len(items)))
     try:
         with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
             results = Parallel(workers, return_as="generator")(delayed(function)(item) for item in items)

@@ -39,7 +39,7 @@ def study_files(tasks: list[str]) -> list[str]:
 def _restore(section: Any, defaults: dict[str, Any]) -> None:
     """Put the defaults back where the demo departs from them."""
     for name, value in section.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict):
             _restore(value, defaults[name])
         elif isinstance(value, list):
             value[:] = defaults[name]

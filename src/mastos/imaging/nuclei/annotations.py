@@ -1,7 +1,7 @@
 """What a laboratory marked on a field or slide, whatever the file: cells, tumour, and where it looked."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from mastos.imaging.nuclei.cells import Cells, Kind
 from mastos.imaging.nuclei.coco import is_coco, read_coco
 from mastos.imaging.nuclei.masks import read_cell_mask, read_region_mask
+from mastos.imaging.nuclei.outlines import corners_of
 from mastos.imaging.slides.qupath import Shape, read_shapes
 from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour, less_other_tissue, require_known
 from mastos.imaging.slides.slide import Slide
@@ -54,7 +55,7 @@ def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None =
         shapes += read_coco(path, slide.path, size) if is_coco(path) else read_shapes(path)
     areas, marks = _areas_and_marks(shapes, _LARGEST_CELL_UM2 / slide.mpp**2)
     source, image = path or tumour_mask or slide.path, shapely.box(0, 0, *size)
-    cells = _cells(marks, source)
+    cells = _cells(marks, source, slide.mpp)
     _require_fit(source, cells, areas, image)
     require_known(areas, source)
     boxes, left_out = (
@@ -76,7 +77,7 @@ def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None =
     if not tumour.is_empty:
         # A hand's outline may cut through the outermost nuclei.
         outside = ~shapely.contains_xy(tumour.buffer(4 / slide.mpp), cells.xy)
-        cells = Cells.of(cells.xy, np.where(outside, Kind.OTHER, cells.kind))
+        cells = replace(cells, kind=np.where(outside, Kind.OTHER, cells.kind).astype(np.uint8))
     counted, outlined = counted.difference(left_out), outlined.difference(left_out)
     inside = shapely.intersects_xy(counted, cells.xy)
     return Annotations(cells[inside], counted, tumour, outlined, counted.area > 0.99 * image.area and is_field)
@@ -99,14 +100,16 @@ def _areas_and_marks(shapes: list[Shape], largest_cell: float) -> tuple[list[Sha
     return [shape for shape in shapes if is_area(shape)], [shape for shape in shapes if not is_area(shape)]
 
 
-def _cells(marks: list[Shape], path: Path) -> Cells:
+def _cells(marks: list[Shape], path: Path, mpp: float) -> Cells:
+    if not marks:
+        return Cells.of()
     kinds = {name: _kind(name, path) for name in {mark.name for mark in marks}}
-    centres = [
-        shapely.get_coordinates((mark.nucleus or mark.geometry).centroid if mark.geometry.area else mark.geometry)
-        for mark in marks
-    ]
-    each = np.repeat([kinds[mark.name] for mark in marks], [len(own) for own in centres]) if marks else ()
-    return Cells.of(np.concatenate(centres) if marks else (), each)
+    nuclei = [mark.nucleus or mark.geometry for mark in marks]
+    centres = [shapely.get_coordinates(nucleus.centroid if nucleus.area else nucleus) for nucleus in nuclei]
+    counts = [len(own) for own in centres]
+    cells = Cells.of(np.concatenate(centres), np.repeat([kinds[mark.name] for mark in marks], counts))
+    outlines = np.repeat([corners_of(nucleus, mpp) for nucleus in nuclei], counts, axis=0).astype(np.float32)
+    return cells if np.isnan(outlines).all() else replace(cells, outline=outlines)
 
 
 def _kind(name: str, path: Path) -> Kind:

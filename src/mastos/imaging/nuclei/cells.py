@@ -1,12 +1,13 @@
-"""Nuclei as points with a class, and the interface of whatever finds them."""
+"""Nuclei as points with a class and perhaps an outline, and the interface of whatever finds them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol, Self
 
 import numpy as np
 
+from mastos.imaging.nuclei.outlines import CORNERS
 from mastos.runtime.arrays import Array, Bools, Floats, Ints
 
 
@@ -34,6 +35,8 @@ class Cells:
     """From the image's corner, so that the first pixel's centre is 0.5, 0.5."""
     kind: Ints
     confidence: Floats
+    outline: Floats | None = None
+    """Each cell's corners, from its `xy`. NaN for a cell that has none among others that do."""
 
     @classmethod
     def of(cls, xy: object = (), kind: object = (), confidence: object = 1) -> Self:
@@ -42,14 +45,28 @@ class Cells:
 
     @classmethod
     def joined(cls, parts: Sequence["Cells"]) -> Self:
-        parts = parts or [cls.of()]
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("xy", "kind", "confidence")))
+        stored = [part.arrays for part in [part for part in parts if len(part)] or [cls.of()]]
+        return cls(**{name: np.concatenate([own[name] for own in stored]) for name in stored[0]})
+
+    @classmethod
+    def among(cls, arrays: Mapping[str, Array]) -> Self:
+        """From stored `arrays`, which may hold other things too."""
+        return cls(arrays["xy"], arrays["kind"], arrays["confidence"], arrays.get("outline"))
 
     def __len__(self) -> int:
         return len(self.kind)
 
     def __getitem__(self, rows: Bools | Ints) -> "Cells":
-        return Cells(self.xy[rows], self.kind[rows], self.confidence[rows])
+        return Cells(**{name: values[rows] for name, values in self.arrays.items()})
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    @property
+    def polygons(self) -> Floats:
+        """The outlines' corners in the image."""
+        return self.xy[:, None] + (np.full((CORNERS, 2), np.nan) if self.outline is None else self.outline)
 
     @property
     def positive(self) -> Bools:
@@ -65,7 +82,8 @@ class Cells:
         return self[np.isin(self.kind, (Kind.UNCERTAIN, Kind.UNCLASSIFIED))]
 
     def moved(self, scale: float, shift: tuple[float, float] = (0, 0)) -> "Cells":
-        return replace(self, xy=((self.xy + np.array(shift)) * scale).astype(np.float32))
+        xy = ((self.xy + np.array(shift)) * scale).astype(np.float32)
+        return Cells(xy, self.kind, self.confidence, None if self.outline is None else self.outline * float(scale))
 
     def on(self, mask: Bools, pixel: float = 1) -> Bools:
         """Which lie on the mask, whose pixels are `pixel` wide."""

@@ -10,13 +10,14 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.nuclei.annotations import Annotations
-from mastos.imaging.nuclei.cells import Cells
+from mastos.imaging.nuclei.cells import UNCERTAIN_UM, Cells
 from mastos.imaging.slides.region import region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.source import Box
 from mastos.imaging.slides.tiles import downsample_to
 from mastos.imaging.slides.tissue import find_tissue
 from mastos.runtime.arrays import Array, Bools
+from mastos.stats.detection import near
 
 _SIDE_UM = 256
 _REGION_PATCHES = 12
@@ -31,6 +32,16 @@ class Patch:
     tumour: Bools
     outlined: Bools
     """Where `tumour` is known."""
+
+    @property
+    def own_cells(self) -> Cells:
+        """Without those whose centre is just outside."""
+        inside = (self.cells.xy >= 0) & (self.cells.xy < self.counted.shape[::-1])
+        return self.cells[inside[:, 0] & inside[:, 1]]
+
+    def comparable(self, found: Cells, doubtful: Cells, mpp: float) -> Cells:
+        """The found cells that the marks can call right or wrong."""
+        return found[found.on(self.counted) & ~near(found.xy, doubtful.xy, UNCERTAIN_UM / mpp)]
 
 
 def patches_of(slide: Slide, marks: Annotations, mpp: float) -> Iterator[Patch]:
@@ -52,8 +63,8 @@ def patches_of(slide: Slide, marks: Annotations, mpp: float) -> Iterator[Patch]:
         )
         cells = marks.cells.moved(1 / scale).moved(1, (-x, -y))
         # A nucleus whose centre is just outside still shows.
-        near = (np.abs(cells.xy - (width / 2, height / 2)) < (width / 2 + 16, height / 2 + 16)).all(axis=1)
-        yield Patch(pixels, cells[near], counted | outlined & ~tumour, tumour, outlined)
+        shows = (np.abs(cells.xy - (width / 2, height / 2)) < (width / 2 + 16, height / 2 + 16)).all(axis=1)
+        yield Patch(pixels, cells[shows], counted | outlined & ~tumour, tumour, outlined)
 
 
 def _cover(area: BaseGeometry, scale: float, side: int) -> list[tuple[int, int, int, int]]:

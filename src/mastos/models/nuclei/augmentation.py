@@ -20,6 +20,8 @@ class RandStain(transforms.Randomizable):  # type: ignore[misc]
         self.stains = torch.tensor(H_DAB, dtype=torch.float32)
 
     def __call__(self, sample: dict[str, Tensor]) -> dict[str, Tensor]:
+        device = sample[IMAGE].device
+
         def drawn(spread: float, *shape: int) -> Tensor:
             return torch.tensor(self.R.normal(0, spread, shape), dtype=torch.float32)
 
@@ -28,7 +30,8 @@ class RandStain(transforms.Randomizable):  # type: ignore[misc]
         mix = (self.stains + strength * drawn(0.04, 3, 3)) * amounts @ self.stains.inverse()
         lamp = strength * (drawn(0.025, 3, 1, 1) + drawn(0.05, 1, 1, 1))
         density = -((sample[IMAGE] + 8) / 238).log()
-        changed = torch.einsum("ij,jhw->ihw", mix, density) * (strength * drawn(0.08, 1)).exp() + lamp
+        gamma = (strength * drawn(0.08, 1)).exp().item()
+        changed = torch.einsum("ij,jhw->ihw", mix.to(device), density) * gamma + lamp.to(device)
         return sample | {IMAGE: (238 * (-changed).exp() - 8).clamp(0, 255)}
 
 

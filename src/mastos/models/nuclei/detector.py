@@ -8,9 +8,9 @@ from scipy import ndimage
 
 from mastos.imaging.nuclei.cells import Cells, Found, Kind
 from mastos.models.nuclei.network import CENTRE, POSITIVE, STRIDE, TUMOUR, SinglePass
+from mastos.models.nuclei.thresholds import FAINTEST
 from mastos.runtime.arrays import Array, Floats
 
-FAINTEST = 0.05
 _LARGEST_INPUT_PX = 1280
 _SMOOTHING_UM, _NEAREST_CENTRES_UM = 0.6, 2.5
 

@@ -1,4 +1,4 @@
-"""What the single-pass network should answer for a patch, and where that is known."""
+"""What the networks should answer for a patch, and where that is known."""
 
 import numpy as np
 from scipy import ndimage
@@ -12,27 +12,36 @@ _CENTRE_SD_UM = 1.3
 _AROUND_CELLS_UM, _BETWEEN_CELLS_UM = 8.0, 12.0
 
 
-def _distance(cells: Cells, shape: tuple[int, ...], mpp: float) -> Floats:
+def distance_um(cells: Cells, shape: tuple[int, ...], mpp: float) -> Floats:
     """From each pixel's centre to the nearest cell, in µm."""
     pixels = np.indices(shape)[::-1].reshape(2, -1).T + 0.5
     found = KDTree(cells.xy).query(pixels, distance_upper_bound=2 * _BETWEEN_CELLS_UM / mpp)[0]
     return (found.reshape(shape) * mpp).astype(np.float32)
 
 
-def derived_region(cells: Cells, shape: tuple[int, ...], mpp: float) -> Bools:
+def _derived_region(cells: Cells, shape: tuple[int, ...], mpp: float) -> Bools:
     """For want of an outline: the tumour cells with their surroundings, and the narrow gaps between them."""
-    grown = _distance(cells[np.isin(cells.kind, TUMOUR_KINDS)], shape, mpp) <= _AROUND_CELLS_UM + _BETWEEN_CELLS_UM
+    grown = distance_um(cells[np.isin(cells.kind, TUMOUR_KINDS)], shape, mpp) <= _AROUND_CELLS_UM + _BETWEEN_CELLS_UM
     return grown if grown.all() else ndimage.distance_transform_edt(grown) * mpp > _BETWEEN_CELLS_UM
 
 
+def region_of(patch: Patch, mpp: float) -> tuple[Bools, Bools]:
+    """The tumour, as drawn or else as derived, and where it is known."""
+    tumour = patch.tumour
+    if not patch.outlined.all():
+        tumour = np.where(patch.outlined, tumour, _derived_region(patch.cells, tumour.shape, mpp))
+    return tumour, patch.outlined | patch.counted
+
+
 def targets_of(patch: Patch, mpp: float) -> Floats:
-    """Six maps: the centres, the class and the region, then the weight of each. The class comes times its weight."""
+    """The single-pass network's six maps: centres, class times its weight, and region, then the three weights."""
     cells, shape = patch.cells, patch.counted.shape
     positive, negative, unjudged = (
-        np.exp(-0.5 * (_distance(cells[cells.kind == kind], shape, mpp) / _CENTRE_SD_UM) ** 2) for kind in TUMOUR_KINDS
+        np.exp(-0.5 * (distance_um(cells[cells.kind == kind], shape, mpp) / _CENTRE_SD_UM) ** 2)
+        for kind in TUMOUR_KINDS
     )
     centres = np.maximum(np.maximum(positive, negative), unjudged)
-    doubtful = (_distance(cells[cells.kind == Kind.UNCERTAIN], shape, mpp) < UNCERTAIN_UM) & (centres < 0.3)
-    tumour = np.where(patch.outlined, patch.tumour, derived_region(cells, shape, mpp))
-    weights = [patch.counted & ~doubtful, positive + negative, patch.outlined | patch.counted]
+    doubtful = (distance_um(cells[cells.kind == Kind.UNCERTAIN], shape, mpp) < UNCERTAIN_UM) & (centres < 0.3)
+    tumour, known = region_of(patch, mpp)
+    weights = [patch.counted & ~doubtful, positive + negative, known]
     return np.stack([centres, positive, tumour, *weights], dtype=np.float32)

@@ -1,13 +1,19 @@
 """The analyse stage: the model and the baseline against the marks, and against each reader at each site."""
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import read_stored
+from mastos.imaging.nuclei.annotations import Annotations
+from mastos.imaging.nuclei.patches import patches_of
 from mastos.imaging.slides.opening import open_slide
+from mastos.imaging.slides.slide import Slide
 from mastos.runtime.files import write_json
 from mastos.tasks.ki67.accuracy import Tally, summary, tally
 from mastos.tasks.ki67.counts import read_counted
+from mastos.tasks.ki67.folds import unseen_by
 from mastos.tasks.ki67.inputs import MARKS, marks_of
 from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.manifests import read_manifest
@@ -30,22 +36,42 @@ def run(study_task: StudyTask) -> None:
         "marks": [figures for cohort in COHORTS for figures in _against_marks(study_task, cohort)],
         "readers": agreement_beside(table, "baseline_score"),
     }
+    if params.model == "cascade":
+        analysis["networks"] = [figures for cohort in COHORTS for figures in _each_network(study_task, cohort)]
     write_json(study_task.output("analysis.json"), analysis)
+
+
+def _marked(run: StudyTask, cohort: str) -> Iterator[tuple[dict[str, Any], Slide, Annotations]]:
+    """Each annotated row that was counted, with its keys in the two stores, its open slide and its marks."""
+    model = read_stored(run.output("slides", cohort, "slides.csv"))
+    baseline = read_stored(run.output("features", f"{cohort}.csv"))
+    rows = read_manifest(run, cohort).assign(model_key=model["key"], baseline_key=baseline["key"])
+    for row in annotated(rows[(model["status"] == OK) & (baseline["status"] == OK)]).to_dict("records"):
+        require_unchanged(row, ("file", "region", *MARKS), run.hash_memo)
+        given = slide_input(row)
+        with open_slide(given.file, given.mpp) as slide:
+            yield row, slide, marks_of(slide, row)
 
 
 def _against_marks(run: StudyTask, cohort: str) -> list[dict[str, Any]]:
     stores = {"model": run.output("slides", cohort), "baseline": run.output("baseline", cohort)}
-    listed = {"model": read_stored(stores["model"] / "slides.csv")}
-    listed["baseline"] = read_stored(run.output("features", f"{cohort}.csv"))
-    rows = read_manifest(run, cohort)[(listed["model"]["status"] == OK) & (listed["baseline"]["status"] == OK)]
     tallies: dict[str, list[Tally]] = {name: [] for name in stores}
-    for index, row in annotated(rows).to_dict("index").items():
-        require_unchanged(row, ("file", "region", *MARKS), run.hash_memo)
-        given = slide_input(row)
-        with open_slide(given.file, given.mpp) as slide:
-            marks = marks_of(slide, row)
+    for row, _, marks in _marked(run, cohort):
         for name, store in stores.items():
-            tallies[name].append(
-                tally(read_counted(store, listed[name]["key"][index]), marks, params_of(run).explain.match_um)
-            )
+            tallies[name].append(tally(read_counted(store, row[f"{name}_key"]), marks, params_of(run).explain.match_um))
     return [{"cohort": cohort, "of": name} | summary(own) for name, own in tallies.items() if own]
+
+
+def _each_network(run: StudyTask, cohort: str) -> list[dict[str, Any]]:
+    from mastos.tasks.ki67.assessment import Assessment
+    from mastos.tasks.ki67.cascade import read_detector
+
+    read, assessed = cache(read_detector), Assessment(params_of(run).mpp)
+    for row, slide, marks in _marked(run, cohort):
+        cascade = read(run.output("model") if cohort == "external" else unseen_by(run.output("networks"), row["fold"]))
+        for patch in patches_of(slide, marks, cascade.mpp):
+            assessed.add_region(cascade.region, patch)
+            assessed.add_nuclei(cascade.nuclei, patch)
+            assessed.add_classes(cascade.classes, patch)
+    figures = {"region": assessed.region, "nuclei": assessed.nuclei, "classes": assessed.classes}
+    return [{"cohort": cohort} | figures] if any(figures.values()) else []

@@ -65,8 +65,7 @@ class Counted:
 
 def read_counted(store: Path, key: str) -> Counted:
     arrays = read_weights(store / f"{key}.cells.safetensors")
-    cells = Cells(arrays["xy"], arrays["kind"], arrays["confidence"])
-    return Counted(cells, arrays.get("tumour"), read_json(store / f"{key}.json"))
+    return Counted(Cells.among(arrays), arrays.get("tumour"), read_json(store / f"{key}.json"))
 
 
 def count_rows(
@@ -102,7 +101,7 @@ def _count(row: dict[str, Any], counter: Counter, store: Path, key: str) -> None
             write_evidence(
                 slide, count, region, counter.hot_spot_cells, store / key, given.synthetic or counter.synthetic
             )
-    arrays = vars(count.cells) | ({} if count.tumour is None else {"tumour": count.tumour})
+    arrays = count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour})
     with atomic(store / f"{key}.cells.safetensors") as temporary:
         write_weights(temporary, arrays)
     counted = counter.detector.finds + " in the region" * (region is not None)

@@ -21,15 +21,22 @@ def model_counter(params: Params, folder: Path, synthetic: bool) -> Counter:
         return baseline_counter(params, params.score.hot_spot_cells)
 
     def load() -> Detector:
-        from mastos.tasks.ki67.single_pass import read_detector
+        if params.model == "cascade":
+            from mastos.tasks.ki67 import cascade
 
-        return read_detector(folder)
+            return cascade.read_detector(folder)
+        from mastos.tasks.ki67 import single_pass
 
-    identity = [hash_file(folder / name) for name in NETWORK_FILES]
+        return single_pass.read_detector(folder)
+
+    identity = [hash_file(folder / name) for name in NETWORK_FILES[params.model]]
     return Counter(identity, load, params.windows, params.score.hot_spot_cells, synthetic)
 
 
 def describe(params: Params) -> str:
     if params.model == "deconvolution":
         return "Colour deconvolution, watershed and a DAB threshold. It counts all nuclei, unless given a region"
+    if params.model == "cascade":
+        region, nuclei = (Path(part.backbone).name for part in (params.cascade.knet, params.cascade.scnet))
+        return f"A cascade of K-Net on {region}, SCNet on {nuclei} and PS-ViT, from the {params.cascade.preset} preset"
     return f"A single-pass network on {Path(params.single_pass.backbone).name}, at {params.single_pass.mpp:g} µm/px"

@@ -52,6 +52,11 @@ def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[dict
             classification={"name": qupath.HOT_SPOT, "color": BLACK},
             measurements={"Ki67 %": spot.score, "Cells": len(spot.cells)},
         )
-    for (x, y), positive in zip(count.cells.xy, count.cells.positive, strict=True):
-        point = {"type": "Point", "coordinates": [round(float(x), 1), round(float(y), 1)]}
-        yield qupath.feature(point, "detection", classification=_CLASSES[bool(positive)])
+    outlines = count.cells.outline
+    for index, (xy, positive) in enumerate(zip(count.cells.xy.astype(float), count.cells.positive, strict=True)):
+        if outlines is None:
+            shape = {"type": "Point", "coordinates": xy.round(1).tolist()}
+        else:
+            ring = (xy + outlines[index]).round(2).tolist()
+            shape = {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
+        yield qupath.feature(shape, "detection", classification=_CLASSES[bool(positive)])

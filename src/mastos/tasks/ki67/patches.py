@@ -20,14 +20,14 @@ from mastos.tasks.slides import stated_mpp
 from mastos.tasks.store import prune, require_unchanged
 from mastos.tasks.study import StudyTask
 
-_VERSION = 1
+_VERSION = 2
 
 
 def run(study_task: StudyTask) -> None:
     params, store = params_of(study_task), study_task.output("patches")
     rows = read_manifest(study_task, "development")
     readable = read_stored(study_task.output("features", "development.csv"))["status"] == OK
-    mpp, listed = params.single_pass.mpp, []
+    mpp, listed = params.mpp, []
     for row in annotated(rows[readable]).to_dict("records") if params.model != "deconvolution" else []:
         key = hash_value([_VERSION, mpp, row["file_sha256"], stated_mpp(row), marks_identity(row)])[:24]
         if not (store / f"{key}.json").exists():

@@ -6,12 +6,19 @@ from pydantic import Field
 
 from mastos.cohort.settings import CohortSettings, Name
 from mastos.features.nuclei.settings import DeconvolutionSettings, WindowSettings
+from mastos.models.cascade.settings import CascadeSettings
 from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.runtime.settings import Settings
 from mastos.tasks.study import StudyTask
 
-NETWORK_FILES = ("single_pass.json", "single_pass.safetensors")
-ALL_CASES = "all"
+NETWORK_FILES: dict[str, tuple[str, ...]] = {
+    "single_pass": ("single_pass.json", "single_pass.safetensors"),
+    "cascade": (
+        "cascade.json",
+        *(f"{part}.{kind}" for part in ("knet", "scnet", "psvit") for kind in ("json", "safetensors")),
+    ),
+    "deconvolution": (),
+}
 
 
 class ScoreSettings(Settings):
@@ -27,12 +34,18 @@ class ExplainSettings(Settings):
 
 class Params(CohortSettings):
     classes: tuple[Name, ...] = Field(default=(), max_length=0)
-    model: Literal["single_pass", "deconvolution"] = "single_pass"
+    model: Literal["single_pass", "cascade", "deconvolution"] = "single_pass"
     score: ScoreSettings = ScoreSettings()
     windows: WindowSettings = WindowSettings()
     single_pass: SinglePassSettings = SinglePassSettings()
+    cascade: CascadeSettings = CascadeSettings()
     deconvolution: DeconvolutionSettings = DeconvolutionSettings()
     explain: ExplainSettings = ExplainSettings()
+
+    @property
+    def mpp(self) -> float:
+        """The scale that the chosen networks read slides at."""
+        return self.cascade.scnet.mpp if self.model == "cascade" else self.single_pass.mpp
 
 
 def params_of(run: StudyTask) -> Params:

@@ -1,28 +1,36 @@
 """The single-pass network as files."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from mastos.bundle.weights import read_weights, restore, weights_of, write_weights
 from mastos.models.nuclei.detector import SinglePassDetector
-from mastos.models.nuclei.network import SinglePass, pyramid_backbone
+from mastos.models.nuclei.network import SinglePass
+from mastos.models.nuclei.pyramid import pretrained_backbone, pyramid_backbone
+from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.runtime.device import pick_device
 from mastos.runtime.files import read_json, write_json
 from mastos.tasks.ki67.settings import NETWORK_FILES
+from mastos.tasks.ki67.stored_patches import StoredPatches
+
+_CARD, _WEIGHTS = NETWORK_FILES["single_pass"]
 
 
-def write_detector(folder: Path, detector: SinglePassDetector, backbone: tuple[str, dict[str, Any]]) -> None:
-    card, weights = (folder / name for name in NETWORK_FILES)
+def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, patches: StoredPatches) -> None:
+    from mastos.models.nuclei.training import train
+
+    backbone, card = pretrained_backbone(settings.backbone, root)
+    torch.manual_seed(seed)
+    detector = train(SinglePass(backbone), patches, settings, seed)
     stated = {"mpp": detector.mpp, "thresholds": detector.thresholds, "within_tumour": detector.within_tumour}
-    write_json(card, {"architecture": backbone[0], "arguments": backbone[1]} | stated)
-    write_weights(weights, weights_of(detector.network))
+    write_json(folder / _CARD, card | stated)
+    write_weights(folder / _WEIGHTS, weights_of(detector.network))
 
 
 def read_detector(folder: Path) -> SinglePassDetector:
-    card = read_json(folder / NETWORK_FILES[0])
-    network = SinglePass(pyramid_backbone(card["architecture"], card["arguments"], pretrained=False))
-    restore(network, read_weights(folder / NETWORK_FILES[1]))
+    card = read_json(folder / _CARD)
+    network = SinglePass(pyramid_backbone(card))
+    restore(network, read_weights(folder / _WEIGHTS))
     network.eval().to(pick_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     return SinglePassDetector(network, card["mpp"], tuple(card["thresholds"]), card["within_tumour"])

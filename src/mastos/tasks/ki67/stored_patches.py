@@ -16,7 +16,9 @@ _MAPS = ("pixels", "counted", "tumour", "outlined")
 
 def write_patch(path: Path, patch: Patch) -> None:
     with atomic(path) as temporary:
-        np.savez_compressed(temporary, **vars(patch.cells), **{name: getattr(patch, name) for name in _MAPS})
+        np.savez_compressed(
+            temporary, allow_pickle=False, **patch.cells.arrays, **{name: getattr(patch, name) for name in _MAPS}
+        )
 
 
 @dataclass(frozen=True)
@@ -28,5 +30,4 @@ class StoredPatches(Sequence[Patch]):
 
     def __getitem__(self, index: Any) -> Any:
         with np.load(self.paths[index]) as stored:
-            cells = Cells(stored["xy"], stored["kind"], stored["confidence"])
-            return Patch(cells=cells, **{name: stored[name] for name in _MAPS})
+            return Patch(cells=Cells.among(stored), **{name: stored[name] for name in _MAPS})

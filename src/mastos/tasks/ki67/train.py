@@ -10,7 +10,8 @@ from mastos.cohort.tables import write_table
 from mastos.features.nuclei.counting import ALGORITHM_VERSION
 from mastos.tasks.ki67.counts import count_rows
 from mastos.tasks.ki67.detectors import describe, model_counter
-from mastos.tasks.ki67.settings import ALL_CASES, NETWORK_FILES, params_of
+from mastos.tasks.ki67.folds import ALL_CASES, unseen_by
+from mastos.tasks.ki67.settings import NETWORK_FILES, params_of
 from mastos.tasks.ki67.table import cohort_table, finish_store
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.provenance import provenance, training_params
@@ -30,15 +31,13 @@ def run(study_task: StudyTask) -> None:
     )
 
     def write_files(folder: Path) -> None:
-        for name in NETWORK_FILES if params.model != "deconvolution" else ():
+        for name in NETWORK_FILES[params.model]:
             shutil.copyfile(networks / ALL_CASES / name, folder / name)
 
     write_bundle(study_task.output("model"), card, write_files)
     parts = []
     for fold, own in rows.groupby("fold"):
-        # A fold without annotations taught no network anything.
-        folder = without if (without := networks / f"without-{fold}").exists() else networks / ALL_CASES
-        counter = model_counter(params, folder, card.provenance.synthetic)
+        counter = model_counter(params, unseen_by(networks, fold), card.provenance.synthetic)
         parts.append(count_rows(own, counter, store, study_task.hash_memo).set_axis(own.index))
     listed = pd.concat(parts).sort_index()
     table = cohort_table(study_task, "development", rows, listed, store, card.provenance.synthetic)

@@ -1,0 +1,100 @@
+"""The cascade on held-out real fields: each network alone, then the whole beside the other two Ki67 models."""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import against
+from ki67_fields import Field, assessed, bcdata, masked, patches, preset_and_work
+from PIL import Image
+
+from mastos.features.nuclei.counting import count_slide
+from mastos.features.nuclei.deconvolution import Deconvolution
+from mastos.imaging.nuclei.annotations import read_annotations
+from mastos.imaging.nuclei.cells import Detector
+from mastos.imaging.slides.opening import open_slide
+from mastos.runtime.workers import run_each
+from mastos.tasks.ki67 import cascade, scnet, single_pass
+from mastos.tasks.ki67.accuracy import summary, tally
+from mastos.tasks.ki67.counts import Counted
+from mastos.tasks.ki67.settings import Params
+
+DEFAULTS = Params()
+FIELDS_A_SIDE = 8
+
+
+def seconds_of(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def accuracy(detector: Detector, fields: list[Field]) -> dict[str, float]:
+    tallies = []
+    for field in fields:
+        with open_slide(field.image, field.mpp) as slide:
+            found = Counted(count_slide(slide, detector, DEFAULTS.windows).cells, None, {"mpp": slide.mpp})
+            tallies.append(tally(found, read_annotations(slide, field.marks), DEFAULTS.explain.match_um))
+    return {name: summary(tallies)[name] for name in ("f1_positive", "f1_negative", "score_error")}
+
+
+def rates(detectors: dict[str, Detector], fields: list[Field], path: Path) -> dict[str, float]:
+    """mm² a minute on a mosaic of the fields, with the model loaded."""
+    pictures = np.array([Image.open(field.image).convert("RGB") for field in fields])
+    rows = pictures[np.random.default_rng(0).integers(len(fields), size=(FIELDS_A_SIDE,) * 2)]
+    Image.fromarray(np.vstack([np.hstack(row) for row in rows])).save(path)
+    with open_slide(path, fields[0].mpp) as slide:
+        area = (slide.bounds.width * slide.mpp / 1000) ** 2
+        return {
+            name: 60 * area / seconds_of(partial(count_slide, slide, detector, DEFAULTS.windows))
+            for name, detector in detectors.items()
+        }
+
+
+def main() -> bool:
+    settings, work = preset_and_work(__doc__)
+    fields, mpp = bcdata(work), settings.scnet.mpp
+    training, held_out = (patches(fields, held, mpp, work / "bcdata") for held in (False, True))
+    outlined, held_out_outlined = (patches(masked(work), held, mpp, work / "masked") for held in (False, True))
+    coarser = patches(fields, False, DEFAULTS.single_pass.mpp, work / "single_pass")
+    jobs = {
+        "scnet on masks": partial(scnet.PART.learn, settings.scnet, mpp, work, 0, work / "on_masks", outlined),
+        "single_pass": partial(single_pass.learn, DEFAULTS.single_pass, work, 0, work / "single_pass", coarser),
+    } | {
+        part.name: partial(part.learn, getattr(settings, part.name), mpp, work, 0, work / part.name / "all", training)
+        for part in cascade.PARTS
+    }
+    taken = run_each(seconds_of, list(jobs.values()), "networks")
+    print("Training, in seconds on one core each:", dict(zip(jobs, map(round, taken), strict=True)))
+    cascade.join(work, 0, work / "all", training)
+
+    joined = cascade.read_detector(work / "all")
+    region, classes = (assessed(part, getattr(joined, part), held_out, mpp) for part in ("region", "classes"))
+    nuclei = assessed("nuclei", scnet.PART.read(work / "on_masks"), held_out_outlined, mpp)
+    print(f"K-Net: {region}\nSCNet: {nuclei}\nPS-ViT: {classes}")
+    detectors = {
+        "cascade": joined,
+        "single_pass": single_pass.read_detector(work / "single_pass"),
+        "deconvolution": Deconvolution(DEFAULTS.deconvolution),
+    }
+    unseen = [field for field in fields if field.held_out]
+    table = pd.DataFrame({name: accuracy(detector, unseen) for name, detector in detectors.items()}).T
+    table["mm² a minute"] = pd.Series(rates(detectors, unseen, work / "mosaic.bmp"))
+    print(
+        table.assign(against_deconvolution=table["mm² a minute"] / table["mm² a minute"].iloc[-1]).round(3).to_string()
+    )
+    return all(
+        [
+            against("K-Net's mDice, on derived regions", region["mdice"], "0.80", region["mdice"] >= 0.8),
+            against("SCNet's AP50", nuclei["ap50"], "0.60", nuclei["ap50"] >= 0.6),
+            against("PS-ViT's AUC", classes["auc"], "0.966", classes["auc"] >= 0.966),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

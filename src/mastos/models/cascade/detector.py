@@ -1,0 +1,45 @@
+"""The three networks in a row, as a detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from mastos.imaging.nuclei.cells import Found, Kind
+from mastos.imaging.nuclei.patches import Patch
+from mastos.models.cascade.classes import NucleusClassifier
+from mastos.models.cascade.nuclei import NucleusFinder
+from mastos.models.cascade.region import RegionFinder
+from mastos.models.nuclei.thresholds import FAINTEST, even_handed
+from mastos.runtime.arrays import Array, Floats
+
+# A region's edge may cut through its outermost nuclei.
+_BEYOND_EDGE_UM = 4
+_HIGHEST_THRESHOLD = 0.8
+
+
+@dataclass(frozen=True)
+class Cascade:
+    region: RegionFinder
+    nuclei: NucleusFinder
+    classes: NucleusClassifier
+    thresholds: tuple[float, float] = (FAINTEST, FAINTEST)
+    """The least confidence of a positive nucleus, and of a negative one."""
+    finds: str = "tumour nuclei"
+
+    @property
+    def mpp(self) -> float:
+        return self.nuclei.settings.mpp
+
+    def calibrated(self, patches: Sequence[Patch], seed: int) -> "Cascade":
+        return replace(self, thresholds=even_handed(self, patches, self.mpp, _HIGHEST_THRESHOLD, seed))
+
+    def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
+        tumour = self.region(pixels, self.mpp)
+        wanted = ndimage.maximum_filter(tumour, 2 * round(_BEYOND_EDGE_UM / self.mpp) + 1)
+        cells = self.nuclei(pixels, min(self.thresholds), wanted)
+        cells = cells[cells.on(wanted)]
+        positive = self.classes(pixels, cells.xy, self.mpp) > 0.5
+        cells = replace(cells, kind=np.where(positive, Kind.POSITIVE, Kind.NEGATIVE).astype(np.uint8))
+        return Found(cells[cells.confidence >= np.where(positive, *self.thresholds)], tumour)

@@ -1,0 +1,39 @@
+"""The training loop that the image networks share."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from mastos.runtime.errors import bad_input
+
+
+def optimise(
+    network: nn.Module,
+    losses: Iterator[Tensor],
+    steps: int,
+    rate: float,
+    pretrained: tuple[nn.Module, float] | None = None,
+    clip: float | None = None,
+    weight_decay: float = 0.02,
+) -> None:
+    """AdamW in one cycle, a step for each loss. `pretrained` is a part of the network, with a rate of its own."""
+    own = set(pretrained[0].parameters()) if pretrained else set()
+    groups = [{"params": [p for p in network.parameters() if (p in own) == old]} for old in (True, False)]
+    optimiser = torch.optim.AdamW(groups, weight_decay=weight_decay, fused=True)
+    rates = [pretrained[1] if pretrained else rate, rate]
+    warm_up = max(0.1, 1.5 / (steps + 1))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps + 1, pct_start=warm_up, cycle_momentum=False)
+    network.train()
+    for loss in tqdm(islice(losses, steps), desc="training", total=steps, disable=None, leave=False):
+        if not torch.isfinite(loss):
+            raise bad_input("training that converges", "an infinite loss", "Lower the network's `learning_rate`.")
+        optimiser.zero_grad()
+        loss.backward()
+        if clip:
+            nn.utils.clip_grad_norm_(network.parameters(), clip)
+        optimiser.step()
+        schedule.step()
+    network.eval()
