@@ -1,5 +1,5 @@
 study: demo  # Registered models are named <study>-<task>.
-tasks: [slide_subtype, ki67, mammo_subtype]
+tasks: [slide_subtype, ki67, mammo_subtype, mammo_grade]
 seed: 0
 
 slide_subtype:
@@ -63,9 +63,12 @@ ki67:
     learning_rate: 0.004
   cascade:
     preset: small  # Or paper, for a GPU.
-    knet: {}  # What differs from the preset, such as {passes: 50}.
-    scnet: {}
-    psvit: {}
+    knet:  # Each network takes what differs from the preset.
+      steps: 70  # By default null, which follows the annotated area. 70, 300 and 80 in the demo.
+    scnet:
+      steps: 300
+    psvit:
+      steps: 80
   deconvolution:
     nucleus_threshold: 0.04
     dab_threshold: 0.2
@@ -97,6 +100,7 @@ mammo_subtype:
       wavelets: false
     margin: true
     perturbation_mm: null  # 0.5, say, turns on the stability filter.
+  method: radiomics  # Classifiers on the features, set under `model`. Or fusion, which joins a CNN to them.
   model:
     classifiers: [svm, naive_bayes, logistic, random_forest]
     blend: true
@@ -109,3 +113,66 @@ mammo_subtype:
     logistic_costs: [0.001, 0.003, 0.01, 0.03, 0.1, 1]
     trees: 200
     min_stability: 0.75
+  fusion:
+    backbone: resnet18.a1_in1k  # Any timm model: a name, hf-hub:OWNER/NAME, or a folder.
+    coarsest_stride: 16
+    crop:
+      pixel_mm: 0.5
+      side_px: 96
+    epochs: 9
+    min_steps: 280
+    joint_share: 0.3
+    batch: 32
+    learning_rate: 0.002
+    joint_learning_rate: 0.0005
+    lasso_folds: 5
+
+mammo_grade:
+  classes: [grade_2, grade_3]  # Other grades are left out and counted.
+  external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
+  feature_table: null  # A table in data/mammo_grade/ that stands in for images.
+  split:
+    folds: 3  # 5 by default, and 3 in the demo.
+    keep_whole: patient  # Or site: what no two folds share.
+    hold_out_from: null  # With one site only: hold out patients first seen from, say, "2024-02-01" (in quotes).
+    patient_ids_per_site: false  # True if each site numbers its own patients.
+    mix_label_rules: false
+  cross_site:
+    cohorts: {}  # Sites to merge in the cross-site study, as name: [site, site].
+  features:
+    segmentation:
+      method: contour  # Or region_growing, or ellipse.
+      max_diff: 0.15
+      seed_reach_mm: 25
+    radiomics:
+      pixel_mm: 0.2
+      bins: 32
+      wavelets: true
+    margin: true
+    perturbation_mm: null  # 0.5, say, turns on the stability filter.
+  method: fusion  # A CNN joined with the features. Or radiomics: classifiers on them alone, set under `model`.
+  model:
+    classifiers: [svm, naive_bayes, logistic, random_forest]
+    blend: true
+    inner_folds: 5
+    max_correlation: 0.8
+    lasso_folds: 10
+    smote: true
+    svm_kernels: [linear, sigmoid, radial]
+    svm_costs: [0.01, 0.1, 1, 10]
+    logistic_costs: [0.001, 0.003, 0.01, 0.03, 0.1, 1]
+    trees: 200
+    min_stability: 0.75
+  fusion:
+    backbone: resnet18.a1_in1k  # Any timm model: a name, hf-hub:OWNER/NAME, or a folder.
+    coarsest_stride: 16
+    crop:
+      pixel_mm: 0.5
+      side_px: 96
+    epochs: 9
+    min_steps: 50  # 280 by default, and 50 in the demo.
+    joint_share: 0.3
+    batch: 12  # 32 by default, and 12 in the demo.
+    learning_rate: 0.002
+    joint_learning_rate: 0.0005
+    lasso_folds: 5

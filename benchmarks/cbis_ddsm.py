@@ -1,18 +1,22 @@
 """Benign against malignant masses: train on CBIS-DDSM, and judge on its official test split and mini-MIAS."""
 
+import argparse
 import sys
 
 import pandas as pd
-from common import Study, against, call, mini_mias, reference, work_folder
+from common import Study, against, arguments, call, mini_mias, print_comparison, reference
 from sklearn.metrics import roc_auc_score
 
 # The copy is stretched to 800 × 800 px. A typical DDSM film of about 15 × 26 cm gives these nominal sizes.
 SPACING = ("--spacing-mm", 0.19, "--spacing-y-mm", 0.32)
+TARGETS = {"mammo_subtype": 0.68, "mammo_grade": 0.80}
 
 
 def main() -> bool:
-    work = work_folder(__doc__)
-    study = Study(work / "cbis")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--task", choices=TARGETS, default="mammo_subtype", help="Whose default model to train.")
+    given = arguments(parser)
+    work, study = given.work, Study(given.work / "cbis", task=given.task)
     table = study.data / "cases.csv"
     print(
         call(work, "mastos", "import", "cbis-ddsm", reference("mammograms", "cbis_ddsm"), "--out", table, *SPACING)[0]
@@ -21,17 +25,21 @@ def main() -> bool:
     mias = mini_mias(work / "mini_mias").drop(columns="mask")
     pd.concat([pd.read_csv(table), mias]).to_csv(table, index=False)
     study.set({"classes": ["benign", "malignant"], "external_sites": ["cbis_test", "mini_mias"]})
-    seconds = study.repro()[1]
+    study.repro(f"pipelines/{study.task}/dvc.yaml:features")
+    minutes = study.repro(f"pipelines/{study.task}/dvc.yaml:train")[1] / 60
+    study.repro()
 
     print((study.outputs / "summary.md").read_text())
     reported = study.read("verdict.json")["reported"]
     for cohort in ("internal", "external"):
         for line in reported[cohort][1:]:
             print("{group}: {estimate:.3f} ({low:.3f} to {high:.3f}), {patients} patients".format(**line))
-    print(f"{study.read('model/bundle.json')['description']}. {seconds:.0f} s. Report: {study.outputs / 'report.html'}")
-    test = study.predictions().query("site == 'cbis_test'")
+    print(f"{study.read('model/bundle.json')['description']}. Report: {study.outputs / 'report.html'}")
+    print_comparison(study)
+    test, least = study.predictions().query("site == 'cbis_test'"), TARGETS[study.task]
     area = roc_auc_score(test["label"] == "malignant", test["p_malignant"])
-    return against(f"AUROC on the official test split ({len(test)} breasts)", area, "0.68", area >= 0.68)
+    met = against(f"AUROC on the official test split ({len(test)} breasts)", area, f"{least}", area >= least)
+    return against("Training, in minutes", minutes, "20 at most", minutes <= 20) and met
 
 
 if __name__ == "__main__":

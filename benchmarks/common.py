@@ -93,6 +93,15 @@ def against(name: str, value: float, target: str, met: bool) -> bool:
     return met
 
 
+def print_comparison(study: Study) -> None:
+    """A mammogram study's models against each other, out-of-fold."""
+    analysis = study.read("analysis.json")
+    for line in analysis["classifiers"]:
+        print("{classifier}: {value:.3f} ({low:.3f} to {high:.3f})".format(**line))
+    for line in analysis["delong"]:
+        print("{first} − {second}: {difference:+.3f}, p = {p:.2g}".format(**line))
+
+
 def mini_mias(folder: Path) -> pd.DataFrame:
     """Unpack mini-MIAS into `folder` with full-size masks. One row a lesion, with its mask's tight box."""
     source = reference("mammograms", "mini_mias")

@@ -59,15 +59,15 @@ def main() -> bool:
     settings, work = preset_and_work(__doc__)
     fields, mpp = bcdata(work), settings.scnet.mpp
     training, held_out = (patches(fields, held, mpp, work / "bcdata") for held in (False, True))
-    outlined, held_out_outlined = (patches(masked(work), held, mpp, work / "masked") for held in (False, True))
+    outlined, held_out_outlined = (patches(masked(), held, mpp, work / "masked") for held in (False, True))
     coarser = patches(fields, False, DEFAULTS.single_pass.mpp, work / "single_pass")
     jobs = {
         "scnet on masks": partial(scnet.PART.learn, settings.scnet, mpp, work, 0, work / "on_masks", outlined),
-        "single_pass": partial(single_pass.learn, DEFAULTS.single_pass, work, 0, work / "single_pass", coarser),
     } | {
         part.name: partial(part.learn, getattr(settings, part.name), mpp, work, 0, work / part.name / "all", training)
         for part in cascade.PARTS
     }
+    jobs["single_pass"] = partial(single_pass.learn, DEFAULTS.single_pass, work, 0, work / "single_pass", coarser)
     taken = run_each(seconds_of, list(jobs.values()), "networks")
     print("Training, in seconds on one core each:", dict(zip(jobs, map(round, taken), strict=True)))
     cascade.join(work, 0, work / "all", training)

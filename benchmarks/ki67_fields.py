@@ -1,23 +1,22 @@
 """The real Ki67 fields that the cascade's benchmarks share, each with its marks, split into training and held out."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from common import arguments, reference
-from PIL import Image
 
 from mastos.cohort.importers.ki67 import import_bcdata
 from mastos.imaging.nuclei.annotations import read_annotations
-from mastos.imaging.nuclei.patches import patches_of
+from mastos.imaging.nuclei.patches import Patch, patches_of
 from mastos.imaging.slides.opening import open_slide
 from mastos.models.cascade.settings import CascadeSettings
 from mastos.runtime.device import pick_device
 from mastos.tasks.ki67.assessment import Assessment
-from mastos.tasks.ki67.stored_patches import StoredPatches, write_patch
+from mastos.tasks.ki67.stored_patches import read_patches, write_patch
 
 # Fold 0 is the one that settings were chosen on.
 HELD_OUT_FOLD = 1
@@ -41,20 +40,15 @@ def bcdata(work: Path) -> list[Field]:
     ]
 
 
-def masked(work: Path) -> list[Field]:
-    """ki67-pilot's six fields and DeepLIIF's six. Its lung and bladder fields are only trained on."""
+def masked() -> list[Field]:
+    """ki67-pilot's six breast fields, and DeepLIIF's four."""
     pilot, deepliif = reference("ki67", "nuclei_masks"), reference("ki67", "deepliif")
     pairs = [(pilot / f"{number}.tif", pilot / f"{number}_mask.tif", 0.35) for number in range(1, 7)]
     pairs += [(path, deepliif / "test_groundtruth" / path.name, 0.25) for path in sorted(deepliif.glob("test_cli/*"))]
-    for path in sorted(deepliif.glob("train/*")):
-        image, *_, mask = np.hsplit(np.asarray(Image.open(path).convert("RGB")), 6)
-        pairs.append((work / path.name, work / f"{path.stem}-mask.png", 0.25))
-        for pixels, name in zip((image, mask), pairs[-1][:2], strict=True):
-            Image.fromarray(pixels).save(name)
     return [Field(*pair, pair[0].stem in HELD_OUT_MASKS) for pair in pairs]
 
 
-def patches(fields: list[Field], held_out: bool, mpp: float, folder: Path) -> StoredPatches:
+def patches(fields: list[Field], held_out: bool, mpp: float, folder: Path) -> Sequence[Patch]:
     paths: list[Path] = []
     for field in fields:
         if field.held_out == held_out:
@@ -62,7 +56,7 @@ def patches(fields: list[Field], held_out: bool, mpp: float, folder: Path) -> St
                 for patch in patches_of(slide, read_annotations(slide, field.marks), mpp):
                     paths.append(folder / f"{held_out}-{mpp}-{len(paths)}.npz")
                     write_patch(paths[-1], patch)
-    return StoredPatches(paths)
+    return read_patches(paths)
 
 
 def preset_and_work(description: str | None) -> tuple[CascadeSettings, Path]:
@@ -73,7 +67,7 @@ def preset_and_work(description: str | None) -> tuple[CascadeSettings, Path]:
     return CascadeSettings(preset=given.preset), given.work
 
 
-def assessed(part: str, step: Any, held_out: StoredPatches, mpp: float) -> dict[str, Any]:
+def assessed(part: str, step: Any, held_out: Sequence[Patch], mpp: float) -> dict[str, Any]:
     """`part` is region, nuclei or classes. Without the curves."""
     assessment = Assessment(mpp)
     for patch in held_out:

@@ -14,7 +14,7 @@ from torchvision import models, ops
 from torchvision.models.detection import MaskRCNN, faster_rcnn, mask_rcnn
 
 from mastos.models.cascade.classes import NucleusClassifier
-from mastos.models.cascade.instances import Instances, Truth
+from mastos.models.cascade.instances import Instances, Truth, nested
 from mastos.models.cascade.nuclei import NucleusFinder
 from mastos.models.cascade.proposals import Proposals
 from mastos.models.cascade.region import RegionFinder
@@ -74,7 +74,8 @@ class NucleusMaskRCNN(Pyramid):
     def find(self, image: Tensor, size: tuple[int, int], least: float) -> Instances:
         features, self.heads.score_thresh = self.levels(image[None])[0], least
         (found,), _ = self.heads({"finest": features}, self.proposals.propose(image[None], size, features)[0], [size])
-        return Instances(found["boxes"], found["scores"], found["masks"][:, 0])
+        kept = ~nested(found["boxes"])
+        return Instances(found["boxes"][kept], found["scores"][kept], found["masks"][kept, 0])
 
 
 def vgg() -> nn.Module:
@@ -104,7 +105,7 @@ def measure(settings: CascadeSettings, work: Path, job: tuple[str, list[Field]])
 def main() -> None:
     settings, work = preset_and_work(__doc__)
     fields = bcdata(work)
-    jobs = [("VGG16-BN", fields), ("Mask R-CNN", masked(work)), ("ResNet-50", fields), ("U-Net", fields)]
+    jobs = [("VGG16-BN", fields), ("Mask R-CNN", masked()), ("ResNet-50", fields), ("U-Net", fields)]
     run_each(partial(measure, settings, work), jobs, "rivals")
 
 

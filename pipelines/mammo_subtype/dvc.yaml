@@ -32,6 +32,8 @@ stages:
       params:
         - mammo_subtype.feature_table
         - mammo_subtype.features
+        - mammo_subtype.method
+        - mammo_subtype.fusion.crop
       deps:
         - outputs/mammo_subtype/fingerprints/features.json
         - outputs/mammo_subtype/manifests/${item}.csv
@@ -50,15 +52,19 @@ stages:
       - mammo_subtype.feature_table
       - mammo_subtype.split
       - mammo_subtype.features
+      - mammo_subtype.method
       - mammo_subtype.model
+      - mammo_subtype.fusion
     deps:
       - outputs/mammo_subtype/fingerprints/train.json
       - outputs/mammo_subtype/manifests/development.csv
       - outputs/mammo_subtype/features/development.csv
+      - outputs/mammo_subtype/lesions/development
     outs:
       - outputs/mammo_subtype/model
       - outputs/mammo_subtype/internal.csv
       - outputs/mammo_subtype/analysis.json
+      - outputs/mammo_subtype/explanations/development
 
   predict:
     wdir: ../..
@@ -70,8 +76,10 @@ stages:
       - outputs/mammo_subtype/manifests/external.csv
       - outputs/mammo_subtype/features/external.csv
       - outputs/mammo_subtype/features/external.json
+      - outputs/mammo_subtype/lesions/external
     outs:
       - outputs/mammo_subtype/predictions.csv
+      - outputs/mammo_subtype/explanations/external
 
 plots:
   - ../../outputs/mammo_subtype/plots/roc.csv:

@@ -10,8 +10,10 @@ from mastos.models.nuclei.pyramid import pyramid_backbone
 from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.models.nuclei.training import train
 from mastos.runtime.device import device_of
+from mastos.stats.auroc import auroc_value
 from mastos.stats.detection import matched
 from tests.support.cascade import BACKBONES, outlined_patch, untrained
+from tests.support.fusion import SETTINGS, halves, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -41,3 +43,13 @@ def test_ki67(learn):
     assert min(matched(a.cells.xy, b.cells.xy, 1).mean() for a, b in ((on_gpu, on_cpu), (on_cpu, on_gpu))) > 0.98
     assert on_gpu.cells.positive.mean() == pytest.approx(on_cpu.cells.positive.mean(), abs=0.01)
     assert np.mean(on_gpu.tumour == on_cpu.tumour) > 0.995
+
+
+def test_mammogram_fusion():
+    held = halves(200, seed=1)
+    result = trained(halves(240), held)
+    assert device_of(result.member.network).type == "cuda"
+    assert auroc_value(held.samples.labels == 1, np.diff(result.evidence.logits)[:, 0]) > 0.88
+    result.member.network.cpu()
+    on_cpu = result.member.evidence(held.crops, held.samples.features, SETTINGS.crop)
+    assert result.evidence.logits == pytest.approx(on_cpu.logits, abs=2e-4)

@@ -18,7 +18,15 @@ BACKBONES = {
 }
 TINY = {
     "knet": {"width": 16, "input_px": 64, "steps": 70, "backbone_rate": 0.003, "learning_rate": 0.005},
-    "scnet": {"width": 16, "crop_px": 64, "box_width": 32, "boxes_a_crop": 24, "steps": 100, "jitter": [0.9, 1.1]}
+    "scnet": {
+        "mpp": 0.5,
+        "width": 16,
+        "crop_px": 64,
+        "box_width": 32,
+        "boxes_a_crop": 24,
+        "steps": 100,
+        "jitter": [0.9, 1.1],
+    }
     | {"learning_rate": 0.01, "backbone_rate": 0.01, "batch": 2},
     "psvit": {"width": 16, "points_a_side": 3, "depth": 1, "batch": 16, "steps": 60, "learning_rate": 0.005},
 }

@@ -15,6 +15,8 @@ QUICK = {
     TASK: {"split.folds": 3, "model.inner_folds": 2, "model.lasso_folds": 3, "model.svm_costs": [1], "model.trees": 20},
     "slide_subtype": {"split.folds": 3, "model.width": 16, "model.attention_width": 8, "model.learning_rate": 0.01}
     | {"model.min_steps": 100, "model.max_epochs": 12},
+    "mammo_grade": {"split.folds": 2, "features.radiomics.wavelets": False, "features.radiomics.pixel_mm": 0.4}
+    | {"fusion.crop": {"pixel_mm": 1, "side_px": 48}, "fusion.min_steps": 30, "fusion.batch": 8, "fusion.epochs": 1},
     "ki67": {"split.folds": 2, "single_pass.steps": 50, "single_pass.crop_px": 96, "single_pass.batch": 4},
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 from mastos.demo.mammo_subtype import SITES, write_cohort
 from mastos.runtime.errors import MachineError
-from mastos.tasks.mammo_subtype import features
+from mastos.tasks.mammo import features
 from mastos.tasks.study import open_study
 from tests.support.studies import TASK, Study
 

@@ -68,7 +68,7 @@ def predict(
     from mastos.runtime.errors import bad_input
     from mastos.runtime.files import refuse_overwriting
     from mastos.tasks.catalog import find_task, load_predictor
-    from mastos.tasks.lesions import BOX, SEED
+    from mastos.tasks.mammo.lesions import BOX, SEED
     from mastos.tasks.user_cases import predict_table, table_of
 
     accepted = find_task(task).options

@@ -8,6 +8,7 @@ import pandas as pd
 
 from mastos.cohort.consistency import join_keys, one_site_a_patient, one_spelling, one_value_each, with_site
 from mastos.cohort.contracts import check_contracts
+from mastos.cohort.grades import classes_by_grade, with_grade_labels
 from mastos.cohort.names import key
 from mastos.cohort.settings import CohortSettings
 from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
@@ -34,13 +35,17 @@ def find_table(folder: Path, stem: str = "cases") -> Path | None:
     return found[0] if found else None
 
 
-def read_cases(folder: Path, labelled: bool = True) -> Cases:
+def read_cases(folder: Path, classes: tuple[str, ...], graded: bool = False) -> Cases:
     path = find_table(folder)
     if path is None:
         remedy = "Write the case table, fetch it with `dvc pull`, or take this task out of `tasks` in params.yaml."
         raise bad_input("cases.csv or cases.xlsx", "neither", remedy, folder)
     table = read_table(path, ID_COLUMNS)
-    if labelled and "label" not in table.frame and (labels := find_table(folder, "labels")):
+    if graded and (grades := classes_by_grade(classes)):
+        stated = set_aside(table)
+        cases = set_aside(with_grade_labels(stated.table, grades))
+        return Cases(cases.table, pd.concat([stated.excluded, cases.excluded]).sort_index())
+    if classes and "label" not in table.frame and (labels := find_table(folder, "labels")):
         table = _join_labels(table, read_table(labels, ("patient_id", "subtype")))
     return set_aside(table)
 

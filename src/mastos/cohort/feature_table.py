@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.cohort.consistency import join_keys
+from mastos.cohort.grades import GRADE_COLUMNS
 from mastos.cohort.tables import Table, read_table
 from mastos.runtime.errors import Problem, bad_input
 
@@ -17,6 +18,7 @@ PREFIX = "feature:"
 _NOT_FEATURES = re.compile(
     r"case_id|patient_id|site|id|index|unnamed.*|diagnostics_.*|exclude_reason|synthetic|fold|file|mask|label_rule"
     r"|label|subtype|target|classification|abnormality|pam50|(er|pr|her_?2|ki_?67)(_status.*|_f?ish)?"
+    f"|{GRADE_COLUMNS}"
 )
 _FEWEST_TO_SUSPECT = 20
 

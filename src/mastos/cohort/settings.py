@@ -9,6 +9,7 @@ from mastos.cohort.names import key
 from mastos.runtime.settings import Settings
 
 SUBTYPES = ("luminal_a", "luminal_b", "her2_enriched", "tnbc")
+GRADES = ("grade_2", "grade_3")
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 

@@ -1,4 +1,4 @@
-"""Synthetic mammograms: a textured half-disc with one mass, whose look depends on a planted subtype."""
+"""Synthetic mammograms: a textured half-disc with one mass, whose look depends on a planted class."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from scipy import ndimage, special
 from mastos.runtime.arrays import Bools, Floats
 
 FIELD_MM = (72.0, 60.0)
+_SATELLITES_MM = 20
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Mass:
     spiculation: float
     edge_mm: float
     mottle: float
+    grain: float = 0
+    satellites: float = 0
 
 
 _TYPICAL = {
@@ -59,4 +62,10 @@ def render(mass: Mass, pixel_mm: float, random: np.random.Generator) -> tuple[Fl
         spicules[near] += np.exp(-((off_axis / 0.45) ** 2)) * np.clip(1 - (distance - outline)[near] / length, 0, 1)
     inside = 0.24 + 0.035 * mass.mottle * _texture(x.shape, 0.5 / pixel_mm, random)
     lesion = body * inside + 0.13 * mass.spiculation * np.minimum(spicules, 1) * (1 - body)
+    if mass.grain:
+        noise = random.normal(size=x.shape)
+        lesion += 0.05 * mass.grain * body * (noise - ndimage.gaussian_filter(noise, 0.25 / pixel_mm))
+    for direction in random.uniform(-2.2, 2.2, 6) if mass.satellites else ():
+        apart = np.hypot(dy - _SATELLITES_MM * np.sin(direction), dx - _SATELLITES_MM * np.cos(direction))
+        lesion += 0.16 * mass.satellites * np.exp(-((apart / 1.3) ** 2))
     return (tissue + lesion) * depth**0.25, distance <= outline

@@ -10,7 +10,9 @@ from mastos.imaging.mammogram import read_mammogram, read_mask
 from mastos.imaging.patch import Patch, cut_patch, perturb
 from mastos.imaging.raster import Spacing
 from mastos.imaging.segmentation import Box, Point, segment, without_strays
-from mastos.runtime.arrays import Bools
+from mastos.imaging.settings import CropSettings
+from mastos.imaging.surroundings import cut_surroundings
+from mastos.runtime.arrays import Bools, Floats
 from mastos.runtime.errors import bad_input
 
 ALGORITHM_VERSION = 1
@@ -34,9 +36,10 @@ class Measurement:
     patch: Patch
     features: list[dict[str, float]]
     """For the mask itself, then for each perturbation of it."""
+    surroundings: Floats | None
 
 
-def measure(lesion: Lesion, settings: LesionSettings) -> Measurement:
+def measure(lesion: Lesion, settings: LesionSettings, crop: CropSettings | None = None) -> Measurement:
     """A mask that is given wins over a box, and a box over a seed point."""
     image = read_mammogram(lesion.file, lesion.spacing_mm)
     if lesion.mask:
@@ -53,4 +56,4 @@ def measure(lesion: Lesion, settings: LesionSettings) -> Measurement:
         radiomics_features(variant, settings.radiomics) | (margin_features(variant) if settings.margin else {})
         for variant in variants
     ]
-    return Measurement(mask, patch, features)
+    return Measurement(mask, patch, features, cut_surroundings(image, mask, crop) if crop else None)

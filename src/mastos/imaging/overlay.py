@@ -1,10 +1,12 @@
-"""A picture of a lesion with its outline. It holds pixels only, never a tag."""
+"""Pictures of a lesion with its outline. They hold pixels only, never a tag."""
 
 import numpy as np
+from matplotlib import colormaps
 from PIL import Image, ImageDraw
 from skimage.segmentation import find_boundaries
 
 from mastos.imaging.patch import Patch
+from mastos.runtime.arrays import Floats
 
 _SIDE_PX = 384
 _OUTLINE = (255, 176, 0)
@@ -27,3 +29,14 @@ def draw_overlay(patch: Patch) -> Image.Image:
     pen.rectangle((8, top, end, top + 4), fill="white")
     pen.text((8, top - 22), f"{_BAR_MM} mm", fill="white", font_size=18)
     return image
+
+
+def draw_heat(patch: Patch, heat: Floats) -> Image.Image:
+    """The overlay, and beside it the same under a map from 0 to 1 that spans the patch."""
+    plain = draw_overlay(patch)
+    level = np.asarray(Image.fromarray(heat.astype(np.float32)).resize(plain.size, Image.Resampling.BICUBIC)).clip(0, 1)
+    colours, cover = colormaps["plasma"](level, bytes=True), Image.fromarray((150 * level**0.6).astype(np.uint8))
+    both = Image.new("RGB", (2 * plain.width, plain.height))
+    both.paste(plain)
+    both.paste(Image.composite(Image.fromarray(colours[..., :3]), plain, cover), (plain.width, 0))
+    return both

@@ -27,7 +27,7 @@ ONE_AGAINST_REST = ("svm", "naive_bayes")
 
 @dataclass(frozen=True)
 class Samples:
-    """One row a case."""
+    """One row a case, or one a view."""
 
     features: Floats
     labels: Ints
@@ -67,20 +67,24 @@ def candidates(family: Family, settings: ClassifierSettings) -> list[Candidate]:
     return [Candidate(family)]
 
 
+def usable_columns(samples: Samples, least_icc: float) -> Ints:
+    usable = varying(samples.features)
+    if samples.perturbed is not None:
+        usable &= stable(samples.features, samples.perturbed, least_icc)
+    if not usable.any():
+        remedy = "Check the features or, with a stability filter, lower `model.min_stability`."
+        raise bad_input("a feature that varies and is stable", "none", remedy)
+    if len(np.unique(samples.labels)) < samples.class_count:
+        raise bad_input("every class in every training fold", "one missing", "Add patients of the rarest class.")
+    return np.flatnonzero(usable)
+
+
 class Fitter:
     """Holds one set of training rows, so nothing that it fits can see any other. Shared steps run once."""
 
     def __init__(self, samples: Samples, settings: ClassifierSettings, seed: int) -> None:
         self.samples, self.settings, self.seed = samples, settings, seed
-        usable = varying(samples.features)
-        if samples.perturbed is not None:
-            usable &= stable(samples.features, samples.perturbed, settings.min_stability)
-        if not usable.any():
-            remedy = "Check the features or, with a stability filter, lower `model.min_stability`."
-            raise bad_input("a feature that varies and is stable", "none", remedy)
-        if len(np.unique(samples.labels)) < samples.class_count:
-            raise bad_input("every class in every training fold", "one missing", "Add patients of the rarest class.")
-        self.columns = np.flatnonzero(usable)
+        self.columns = usable_columns(samples, settings.min_stability)
 
     def _fit_transform(self, *steps: Any) -> tuple[Any, Floats]:
         pipeline = make_pipeline(SimpleImputer(strategy="median"), *steps, StandardScaler())

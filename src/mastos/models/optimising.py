@@ -1,9 +1,11 @@
 """The training loop that the image networks share."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 import torch
+from monai.data import get_track_meta, set_track_meta
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -37,3 +39,14 @@ def optimise(
         optimiser.step()
         schedule.step()
     network.eval()
+
+
+@contextmanager
+def plain_tensors() -> Iterator[None]:
+    """MONAI's transforms without their record of what they did, which costs more than they do."""
+    tracked = get_track_meta()
+    set_track_meta(False)
+    try:
+        yield
+    finally:
+        set_track_meta(tracked)

@@ -4,7 +4,8 @@ import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LassoCV
+from sklearn.linear_model import LassoCV, LogisticRegression
+from sklearn.metrics import log_loss
 
 from mastos.runtime.arrays import Array, Bools, Floats, Ints
 from mastos.stats.folds import assign_folds, splits
@@ -49,3 +50,32 @@ def lasso(features: Floats, positive: Bools, groups: Array, folds: int, seed: in
         # Only the path's weakest penalties stop early, on tables wider than they are long.
         warnings.simplefilter("ignore", ConvergenceWarning)
         return LassoCV(alphas=25, eps=0.02, tol=1e-3, cv=folded).fit(features, positive.astype(float)).coef_
+
+
+def logistic_lasso(features: Floats, positive: Bools, groups: Array, folds: int, seed: int) -> tuple[Floats, float]:
+    """Coefficients and intercept, at the penalty with the least log loss on folds of whole patients."""
+
+    def fitted(rows: Ints, penalty: float) -> LogisticRegression:
+        # liblinear penalises its intercept too, and scaling it up makes that negligible.
+        options = {"solver": "liblinear", "intercept_scaling": 10, "tol": 1e-3, "random_state": seed}
+        return LogisticRegression(C=1 / (penalty * len(rows)), l1_ratio=1, **options).fit(
+            features[rows], positive[rows]
+        )
+
+    folded = [pair for pair in splits(assign_folds(positive, groups, folds, seed)) if 0 < positive[pair[0]].mean() < 1]
+    # From just under the penalty at which the first feature enters, until the loss has risen twice.
+    penalties = np.abs(features.T @ (positive - positive.mean())).max() / len(positive) * 0.65 ** np.arange(1, 12)
+    losses: list[float] = []
+    for penalty in penalties:
+        losses.append(
+            sum(
+                log_loss(
+                    positive[held], fitted(known, penalty).predict_proba(features[held]), normalize=False, labels=[0, 1]
+                )
+                for known, held in folded
+            )
+        )
+        if len(losses) - np.argmin(losses) > 2:
+            break
+    model = fitted(np.arange(len(positive)), penalties[np.argmin(losses)])
+    return model.coef_[0], float(model.intercept_[0])

@@ -1,11 +1,16 @@
-"""A page of lesion overlays, for checking the outlines by eye."""
+"""Pages of lesions, for checking their outlines and predictions by eye."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
 from mastos.report.pages import write_page
+from mastos.runtime.files import atomic
+
+EXPLANATIONS = "explanations.html"
 
 
 def file_name(case_id: str) -> str:
@@ -13,11 +18,20 @@ def file_name(case_id: str) -> str:
     return re.sub(r"[^\w-]", "_", case_id).lstrip("-")[:48]
 
 
-def write_gallery(path: Path, lesions: pd.DataFrame, synthetic: bool) -> None:
+def write_gallery(path: Path, lesions: pd.DataFrame, synthetic: bool, explained: bool = False) -> None:
     """`lesions` has `case_id`, `image`, `reason`, and in `overlay` the name of a picture beside the page."""
     write_page(
         path,
         "gallery.html",
         lesions=lesions.sort_values("overlay", key=lambda names: names != "", kind="stable").to_dict("records"),
         synthetic=synthetic,
+        explanations=explained and EXPLANATIONS,
     )
+
+
+@contextmanager
+def explanations_folder(path: Path) -> Iterator[Path]:
+    """A stage's output, whose page says so if the model leaves it empty."""
+    with atomic(path) as folder:
+        write_page(folder / EXPLANATIONS, "explanations.html", cases=[], synthetic=False)
+        yield folder

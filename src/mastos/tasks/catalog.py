@@ -1,7 +1,7 @@
 """The tasks there are. Their modules are named here, not imported, so each loads only when it is used."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -51,25 +51,41 @@ class Task:
     classifies: bool = True
     untrained: tuple[str, ...] = ()
     """Models that need no training. The task's `inference.untrained_bundle` makes them."""
+    package: str = ""
+    """Where two tasks share one. By default it is named after the task."""
+    settings: str = "Params"
+    graded: bool = False
+    """Whether labels are read as histological grades, if the classes are such."""
 
     @property
     def stages(self) -> dict[str, str]:
-        return {stage: f"mastos.tasks.{self.name}.{stage}" for stage in (*self.own_stages, "cross_site")} | {
+        return {stage: self._module_name(stage) for stage in (*self.own_stages, "cross_site")} | {
             "gate": "mastos.tasks.gate"
         }
 
     def module(self, name: str) -> Any:
-        return importlib.import_module(f"mastos.tasks.{self.name}.{name}")
+        return importlib.import_module(self._module_name(name))
+
+    def _module_name(self, name: str) -> str:
+        return f"mastos.tasks.{self.package or self.name}.{name}"
 
     @property
     def params_type(self) -> type[CohortSettings]:
-        return cast("type[CohortSettings]", self.module("settings").Params)
+        return cast("type[CohortSettings]", getattr(self.module("settings"), self.settings))
 
 
 SCORE_COLUMNS = (
     *("score", "score_low", "score_high", "scored_by", "category", "category_14", "category_20"),
     *("global_score", "hot_spot_score", "heterogeneity", "positive_cells", "negative_cells", "counted", "flags"),
     "baseline_score",
+)
+_MAMMO = Task(
+    "mammo_subtype",
+    own_stages=("split", "features", "train", "predict"),
+    path_columns=("file", "mask"),
+    options=("spacing_mm", "mask", "mask_segment", "lesion_type", "box", "seed"),
+    tolerance=2e-4,
+    package="mammo",
 )
 TASKS = {
     task.name: task
@@ -103,13 +119,8 @@ TASKS = {
             classifies=False,
             untrained=("deconvolution",),
         ),
-        Task(
-            "mammo_subtype",
-            own_stages=("split", "features", "train", "predict"),
-            path_columns=("file", "mask"),
-            options=("spacing_mm", "mask", "mask_segment", "lesion_type", "box", "seed"),
-            tolerance=1e-6,
-        ),
+        _MAMMO,
+        replace(_MAMMO, name="mammo_grade", settings="GradeParams", graded=True),
     ]
 }
 

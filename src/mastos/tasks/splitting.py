@@ -44,10 +44,13 @@ class Checked:
 
 def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked:
     """Raise every problem that can be found without opening an image."""
-    cases = read_cases(run.data, bool(run.params.classes))
+    cases = read_cases(run.data, run.params.classes, run.task.graded)
     table = replace(cases.table, frame=keep_covariates_apart(cases.table.frame, run.task))
     if table.frame.empty:
-        raise InputError(Problem("cases", "an `exclude_reason` in every row", "Clear some.", table.path))
+        reasons = ", ".join(cases.excluded["exclude_reason"].unique()[:3])
+        raise InputError(
+            Problem("cases", f"every row left out ({reasons})", "Clear some, or change `classes`.", table.path)
+        )
     problems: list[Problem] = []
     inputs = read_inputs(table, problems)
     for column in inputs.columns.intersection(run.task.path_columns):

@@ -16,7 +16,7 @@ from mastos.imaging.slides.opening import open_slide
 from mastos.tasks.ki67.accuracy import summary, tally
 from mastos.tasks.ki67.counts import Counted
 from mastos.tasks.ki67.single_pass import read_detector
-from mastos.tasks.ki67.stored_patches import StoredPatches
+from mastos.tasks.ki67.stored_patches import read_patches
 from tests.support.nuclei import planted, points
 from tests.support.slides import outline, write_geojson, write_svs
 from tests.support.studies import Study
@@ -154,7 +154,7 @@ def test_a_region_bounds_what_is_learnt(study, mastos):
     write_geojson(study.data / "half.geojson", outline(0, 0, 208, 416))
     pd.read_csv(study.data / "cases.csv").assign(region="half.geojson").to_csv(study.data / "cases.csv", index=False)
     assert study.stages(mastos, "split", "features development", "patches").code == 0
-    patches = StoredPatches(sorted((study.outputs / "patches").glob("*.npz")))
+    patches = read_patches(sorted((study.outputs / "patches").glob("*.npz")))
     assert [patch.pixels.shape[:2] for patch in patches] == [(416, 208)] * 4
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 from mastos.imaging.nuclei.outlines import DIRECTIONS
 
 _SAMPLES_A_RAY = 24
+_MOST_SHARED = 0.7
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ def masks_within(boxes: Tensor, polygons: Tensor, side: int) -> Tensor:
     grid = (torch.arange(side, device=boxes.device)[:, None] + 0.5) / side
     crossing = torch.where((y0 > grid) != (y1 > grid), x0 + (grid - y0) * (x1 - x0) / (y1 - y0), -torch.inf)
     return ((crossing[:, :, None] > grid).sum(dim=3) % 2).float()
+
+
+def nested(boxes: Tensor) -> Tensor:
+    """Of boxes from the surest down, which lie within a surer one or around it. Their IoU may well be small."""
+    sides = torch.minimum(boxes[:, None, 2:], boxes[:, 2:]) - torch.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = sides.clamp(min=0).prod(dim=2)
+    return (shared > _MOST_SHARED * torch.minimum(shared.diag()[:, None], shared.diag())).triu(1).any(dim=0)
 
 
 def outlines_of(found: Instances) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from mastos.models.cascade.settings import SCNetSettings
 ANCHORS_UM, ANCHOR_SHAPES = (5, 8, 13), (0.5, 1.0, 2.0)
 NMS_IOU, LEAST_OBJECTNESS = 0.6, 0.05
 CANDIDATES_A_PROPOSAL = 4
+_BOX_WEIGHT = 3
 
 
 def proposal_limit(settings: SCNetSettings, pixels: int) -> int:
@@ -41,7 +42,8 @@ class Proposals(RegionProposalNetwork):  # type: ignore[misc]
         self.limit = proposal_limit(self.settings, size[0] * size[1])
         self.score_thresh = 0 if self.training else LEAST_OBJECTNESS
         targets = [{"boxes": truth.boxes, "truth": truth} for truth in truths or []]
-        return self(ImageList(images, [size] * len(images)), {"finest": features}, targets)
+        boxes, losses = self(ImageList(images, [size] * len(images)), {"finest": features}, targets)
+        return boxes, {name: loss * (_BOX_WEIGHT if "box" in name else 1) for name, loss in losses.items()}
 
     def pre_nms_top_n(self) -> int:
         return CANDIDATES_A_PROPOSAL * self.limit

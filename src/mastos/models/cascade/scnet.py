@@ -1,6 +1,6 @@
 """SCNet (Vu et al., AAAI 2021): three box stages, then one mask branch on the last stage's boxes.
 
-Nuclei are all small, so by the usual rule each is read from the pyramid's finest level.
+Nuclei are all small, so proposals come from the pyramid's finest level, and boxes are read from one finer still.
 """
 
 from typing import Any
@@ -11,15 +11,15 @@ from torch.nn import functional
 from torchvision import ops
 from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, BoxCoder
 
-from mastos.models.cascade.instances import Instances, Truth, masks_within
+from mastos.models.cascade.instances import Instances, Truth, masks_within, nested
 from mastos.models.cascade.proposals import Proposals
 from mastos.models.cascade.settings import SCNetSettings
-from mastos.models.nuclei.pyramid import FINEST_STRIDE, Pyramid
+from mastos.models.nuclei.pyramid import Pyramid, block
 
 STAGE_IOUS = (0.5, 0.6, 0.7)
 NMS_IOU = 0.3
 _STAGE_WEIGHTS = (1, 0.5, 0.25)
-_BOX_SIDE = 7
+_BOX_SIDE, _DETAIL_STRIDE = 7, 2
 _BOXES_A_BATCH = 1024
 
 
@@ -84,20 +84,28 @@ class SCNet(Pyramid):
     """Takes RGB from 0 to 255."""
 
     def __init__(self, backbone: Any, settings: SCNetSettings) -> None:
-        super().__init__(backbone, settings.width, settings.deformable_stride)
+        super().__init__(backbone, settings.width, deformable=True)
         self.proposals, self.context = Proposals(settings), GlobalContext(settings.width)
         self.stages = nn.ModuleList(BoxStage(settings, number) for number in range(len(STAGE_IOUS)))
         self.masks = MaskBranch(settings)
+        self.edges = nn.Sequential(nn.PixelUnshuffle(_DETAIL_STRIDE), block(3 * _DETAIL_STRIDE**2, settings.width, 3))
+        self.detail = block(settings.width, settings.width, 3)
         self.sampler = BalancedPositiveNegativeSampler(settings.boxes_a_crop, 0.5)
+
+    def look(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The pyramid's finest level, the finer one that the pixels' own edges sharpen, and the global context."""
+        levels = self.levels(images)
+        enlarged = functional.interpolate(levels[0], scale_factor=2, mode="bilinear")
+        features = self.detail(enlarged + self.edges((images - self.mean) / self.spread))
+        return levels[0], features.contiguous(), self.context.summarise(levels[-1])
 
     def pool(self, features: Tensor, context: Tensor, boxes: list[Tensor], side: int) -> Tensor:
         places = ops._utils.convert_boxes_to_roi_format(boxes)
-        return ops.roi_align(features, places, side, 1 / FINEST_STRIDE, 1, aligned=True) + context[places[:, 0].long()]
+        return ops.roi_align(features, places, side, 1 / _DETAIL_STRIDE, 1, aligned=True) + context[places[:, 0].long()]
 
     def losses(self, images: Tensor, truths: list[Truth]) -> dict[str, Tensor]:
-        size, levels = (images.shape[2], images.shape[3]), self.levels(images)
-        features, context = levels[0].contiguous(), self.context.summarise(levels[-1])
-        boxes, losses = self.proposals.propose(images, size, features, truths)
+        size, (finest, features, context) = (images.shape[2], images.shape[3]), self.look(images)
+        boxes, losses = self.proposals.propose(images, size, finest, truths)
         present = images.new_tensor([[len(truth.polygons) > 0] for truth in truths])
         losses["context"] = 0.1 * _entropy(self.context.present(context.flatten(1)), present)
         stage: Any
@@ -133,13 +141,13 @@ class SCNet(Pyramid):
 
     def find(self, image: Tensor, size: tuple[int, int], least: float) -> Instances:
         """In one image, which may be padded beyond `size`."""
-        levels = self.levels(image[None])
-        features, context = levels[0].contiguous(), self.context.summarise(levels[-1])
-        (proposed,), _ = self.proposals.propose(image[None], size, features)
+        finest, features, context = self.look(image[None])
+        (proposed,), _ = self.proposals.propose(image[None], size, finest)
         parts = [self._cascade(features, context, part, size) for part in proposed.split(_BOXES_A_BATCH)]
         boxes, scores, relayed = (torch.cat(part) for part in zip(*parts, strict=True))
         sure = (scores >= least).nonzero()[:, 0]
         kept = sure[ops.nms(boxes[sure], scores[sure], NMS_IOU)]
+        kept = kept[~nested(boxes[kept])]
         masks = [
             self.masks(self.pool(features, context, [boxes[part]], self.masks.side), relayed[part])
             for part in kept.split(_BOXES_A_BATCH)

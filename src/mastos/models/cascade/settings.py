@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from mastos.runtime.settings import Settings
 
-_STEPS = (150, 80_000)
+_FEWEST_STEPS = 150
 
 
 class Training(Settings):
@@ -15,11 +15,12 @@ class Training(Settings):
     learning_rate: float = Field(gt=0, lt=1)
     passes: PositiveFloat
     """Over the annotated area, or for PS-ViT the marked cells."""
+    most_steps: int = Field(default=1400, ge=_FEWEST_STEPS)
     steps: int | None = Field(default=None, ge=1)
-    """Outranks `passes`."""
+    """Outranks both."""
 
     def steps_over(self, samples: float) -> int:
-        return self.steps or int(np.clip(self.passes * samples / self.batch, *_STEPS))
+        return self.steps or int(np.clip(self.passes * samples / self.batch, _FEWEST_STEPS, self.most_steps))
 
 
 class OnBackbone(Training):
@@ -41,7 +42,7 @@ class KNetSettings(OnBackbone):
     batch: int = Field(default=4, ge=2)
     learning_rate: float = Field(default=2e-3, gt=0, lt=1)
     backbone_rate: float = Field(default=3e-4, gt=0, lt=1)
-    passes: PositiveFloat = 26
+    passes: PositiveFloat = 33
 
     @property
     def backbone_options(self) -> dict[str, Any]:
@@ -50,23 +51,22 @@ class KNetSettings(OnBackbone):
 
 class SCNetSettings(OnBackbone):
     backbone: str = Field(default="resnet18.a1_in1k", min_length=1)
-    mpp: float = Field(default=0.5, ge=0.2, le=1)
+    mpp: float = Field(default=0.35, ge=0.2, le=1)
     """Slides are read at this scale, for all three networks."""
-    crop_px: int = Field(default=128, ge=64, le=1024, multiple_of=32)
-    jitter: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
+    crop_px: int = Field(default=96, ge=64, le=1024, multiple_of=32)
+    jitter: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.4)
     """The least and the most that a training crop is enlarged by."""
     width: int = Field(default=32, ge=8, le=1024, multiple_of=8)
-    deformable_stride: Literal[4, 8] = 8
     box_width: int = Field(default=128, ge=8, le=4096)
     mask_px: int = Field(default=14, ge=8, le=56, multiple_of=2)
     mask_blocks: int = Field(default=1, ge=1, le=12)
-    boxes_a_crop: int = Field(default=64, ge=8)
+    boxes_a_crop: int = Field(default=48, ge=8)
     proposals_per_mm2: int = Field(default=40_000, ge=1000, le=200_000)
     """The densest tumours have about 15,000 nuclei a mm². Detections have no limit of their own."""
-    batch: int = Field(default=4, ge=2)
-    learning_rate: float = Field(default=3e-3, gt=0, lt=1)
+    batch: int = Field(default=3, ge=2)
+    learning_rate: float = Field(default=4e-3, gt=0, lt=1)
     backbone_rate: float = Field(default=3e-3, gt=0, lt=1)
-    passes: PositiveFloat = 30
+    passes: PositiveFloat = 20
 
     @model_validator(mode="after")
     def _jitters_around_the_true_scale(self) -> Self:
@@ -85,7 +85,7 @@ class PSViTSettings(Training):
     """Of the transformer after the sampling."""
     batch: int = Field(default=48, ge=2)
     learning_rate: float = Field(default=2e-3, gt=0, lt=1)
-    passes: PositiveFloat = 6
+    passes: PositiveFloat = 4
 
 
 _PAPER: dict[str, dict[str, Any]] = {
@@ -110,6 +110,6 @@ class CascadeSettings(Settings):
     def _from_preset(cls, stated: Any) -> Any:
         if not isinstance(stated, dict):
             return stated
-        start = _PAPER if stated.get("preset") == "paper" else {}
+        start = {name: own | {"most_steps": 80_000} for name, own in _PAPER.items() if stated.get("preset") == "paper"}
         own = {name: stated.get(name) or {} for name in _PAPER}
         return stated | {name: start.get(name, {}) | s if isinstance(s, dict) else s for name, s in own.items()}

@@ -12,8 +12,6 @@ from torchvision.ops import DeformConv2d
 from mastos.bundle.pretrained import build, downloading, stated_architecture, timm_name
 from mastos.runtime.errors import bad_input
 
-FINEST_STRIDE = 4
-
 
 class Deformable(nn.Module):
     """A 3 × 3 convolution that moves each of its nine taps by what it sees there. They start on the grid."""
@@ -50,7 +48,7 @@ def pyramid_backbone(card: Mapping[str, Any], coarsest_stride: int = 16) -> Any:
 
 
 def _stages(name: str, arguments: Mapping[str, Any], coarsest_stride: int, pretrained: bool) -> Any:
-    wanted = [stride for stride in (FINEST_STRIDE, 8, 16, 32) if stride <= coarsest_stride]
+    wanted = [stride for stride in (4, 8, 16, 32) if stride <= coarsest_stride]
     with torch.device("meta"):
         strides = build(name, arguments, features_only=True).feature_info.reduction()
     if not set(wanted) <= set(strides):
@@ -60,20 +58,19 @@ def _stages(name: str, arguments: Mapping[str, Any], coarsest_stride: int, pretr
 
 
 class Pyramid(nn.Module):
-    """Takes RGB from 0 to 255. Each level is merged into the next finer one, deformably from `deformable_stride` up."""
+    """Takes RGB from 0 to 255. Each level is merged into the next finer one, deformably from a stride of 8 up."""
 
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, backbone: Any, width: int, deformable_stride: int | None = None) -> None:
+    def __init__(self, backbone: Any, width: int, deformable: bool = False) -> None:
         super().__init__()
         self.backbone = backbone
         for name, key in (("mean", "mean"), ("spread", "std")):
             self.register_buffer(name, 255 * torch.tensor(backbone.pretrained_cfg[key])[:, None, None])
         self.lateral = nn.ModuleList(block(channels, width, 1) for channels in backbone.feature_info.channels())
         self.merge = nn.ModuleList(
-            block(width, width, 3, deformable_stride is not None and stride >= deformable_stride)
-            for stride in backbone.feature_info.reduction()[:-1]
+            block(width, width, 3, deformable and stride >= 8) for stride in backbone.feature_info.reduction()[:-1]
         )
 
     def levels(self, pixels: Tensor) -> list[Tensor]:

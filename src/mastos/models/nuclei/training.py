@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from monai.data import get_track_meta, set_track_meta
 from monai.losses import FocalLoss, MaskedDiceLoss
 from torch import Tensor
 from torch.nn import functional
@@ -19,7 +18,7 @@ from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.models.nuclei.survey import PATCHES_IN_MEMORY, Survey
 from mastos.models.nuclei.targets import targets_of
 from mastos.models.nuclei.thresholds import even_handed
-from mastos.models.optimising import optimise
+from mastos.models.optimising import optimise, plain_tensors
 from mastos.runtime.device import pick_device
 
 _PASSES, _STEPS = 42, (400, 20_000)
@@ -34,16 +33,12 @@ def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSet
         np.clip(_PASSES * survey.pixels.sum() / settings.batch / settings.crop_px**2, *_STEPS)
     )
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    tracked = get_track_meta()
-    set_track_meta(False)
-    try:
+    with plain_tensors():
         losses = (
             _loss(network(images.to(device).contiguous(memory_format=torch.channels_last)), targets.to(device))
             for images, targets in _batches(patches, survey.chance, settings, seed)
         )
         optimise(network, losses, steps, 2 * settings.learning_rate, (network.backbone, settings.learning_rate))
-    finally:
-        set_track_meta(tracked)
     detector = SinglePassDetector(network, settings.mpp, within_tumour=bool(survey.outlined.any()))
     return replace(detector, thresholds=even_handed(detector, patches, settings.mpp, _HIGHEST_THRESHOLD, seed))
 

@@ -1,18 +1,19 @@
 """The cascade as files: its three networks, and the thresholds that were set with all three in a row."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
+from mastos.imaging.nuclei.patches import Patch
 from mastos.models.cascade.detector import Cascade
 from mastos.runtime.files import read_json, write_json
 from mastos.tasks.ki67 import knet, psvit, scnet
-from mastos.tasks.ki67.stored_patches import StoredPatches
 
 PARTS = (knet.PART, scnet.PART, psvit.PART)
 _CARD = "cascade.json"
 
 
-def join(outputs: Path, seed: int, folder: Path, patches: StoredPatches) -> None:
+def join(outputs: Path, seed: int, folder: Path, patches: Sequence[Patch]) -> None:
     """`outputs` holds a folder for each part's stage, with a network under the name of `folder`."""
     for part in PARTS:
         shutil.copytree(outputs / part.name / folder.name, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

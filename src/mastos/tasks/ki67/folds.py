@@ -1,19 +1,20 @@
 """Training a network on every annotated development case, and one without each fold."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from mastos.cohort.tables import read_stored
+from mastos.imaging.nuclei.patches import Patch
 from mastos.runtime.errors import bad_input
 from mastos.runtime.workers import run_each
-from mastos.tasks.ki67.stored_patches import StoredPatches
+from mastos.tasks.ki67.stored_patches import read_patches
 from mastos.tasks.study import StudyTask
 
 ALL_CASES = "all"
 
-Train = Callable[[Path, StoredPatches], None]
+Train = Callable[[Path, Sequence[Patch]], None]
 """Writes into the folder what it learns from the patches."""
 
 
@@ -35,12 +36,12 @@ def train_each(run: StudyTask, folder: Path, train: Train) -> None:
             found = f"{own['positive'].sum()} and {own['negative'].sum()}" + " outside one fold" * (name != ALL_CASES)
             remedy = "Mark both classes for more patients, or set `ki67.model: deconvolution`."
             raise bad_input("marked positive and negative cells to learn from", found, remedy, run.data)
-    jobs = [(folder / name, StoredPatches([store / patch for patch in own["patch"]])) for name, own in sets.items()]
+    jobs = [(folder / name, read_patches([store / patch for patch in own["patch"]])) for name, own in sets.items()]
     seconds = run_each(partial(_timed, train), jobs, "networks", most_workers=network_workers())
     print("Trained " + ", ".join(f"{name} in {taken:.0f} s" for name, taken in zip(sets, seconds, strict=True)) + ".")
 
 
-def _timed(train: Train, job: tuple[Path, StoredPatches]) -> float:
+def _timed(train: Train, job: tuple[Path, Sequence[Patch]]) -> float:
     start = time.perf_counter()
     train(*job)
     return time.perf_counter() - start

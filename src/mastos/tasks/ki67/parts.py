@@ -1,17 +1,17 @@
 """What the cascade's three networks have in common: how one is trained in its stage, stored and read back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mastos.bundle.weights import read_weights, restore, weights_of, write_weights
+from mastos.imaging.nuclei.patches import Patch
 from mastos.models.cascade.settings import OnBackbone, Training
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.tasks.ki67.folds import train_each
 from mastos.tasks.ki67.settings import params_of
-from mastos.tasks.ki67.stored_patches import StoredPatches
 from mastos.tasks.study import StudyTask
 
 
@@ -32,7 +32,7 @@ class Part:
                 train_each(study_task, folder, partial(self.learn, settings, params.mpp, study_task.root, seed))
 
     def learn(
-        self, settings: Training, mpp: float, root: Path, seed: int, folder: Path, patches: StoredPatches
+        self, settings: Training, mpp: float, root: Path, seed: int, folder: Path, patches: Sequence[Patch]
     ) -> None:
         import torch
 

@@ -1,10 +1,12 @@
 """The single-pass network as files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from mastos.bundle.weights import read_weights, restore, weights_of, write_weights
+from mastos.imaging.nuclei.patches import Patch
 from mastos.models.nuclei.detector import SinglePassDetector
 from mastos.models.nuclei.network import SinglePass
 from mastos.models.nuclei.pyramid import pretrained_backbone, pyramid_backbone
@@ -12,12 +14,11 @@ from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.runtime.device import pick_device
 from mastos.runtime.files import read_json, write_json
 from mastos.tasks.ki67.settings import NETWORK_FILES
-from mastos.tasks.ki67.stored_patches import StoredPatches
 
 _CARD, _WEIGHTS = NETWORK_FILES["single_pass"]
 
 
-def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, patches: StoredPatches) -> None:
+def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, patches: Sequence[Patch]) -> None:
     from mastos.models.nuclei.training import train
 
     backbone, card = pretrained_backbone(settings.backbone, root)

@@ -1,15 +1,14 @@
 """Training patches on disk, read when they are drawn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mastos.imaging.nuclei.cells import Cells
 from mastos.imaging.nuclei.patches import Patch
 from mastos.runtime.files import atomic
+from mastos.runtime.lazy import Lazy
 
 _MAPS = ("pixels", "counted", "tumour", "outlined")
 
@@ -21,13 +20,10 @@ def write_patch(path: Path, patch: Patch) -> None:
         )
 
 
-@dataclass(frozen=True)
-class StoredPatches(Sequence[Patch]):
-    paths: list[Path]
+def read_patches(paths: list[Path]) -> Sequence[Patch]:
+    return Lazy(_read, paths)
 
-    def __len__(self) -> int:
-        return len(self.paths)
 
-    def __getitem__(self, index: Any) -> Any:
-        with np.load(self.paths[index]) as stored:
-            return Patch(cells=Cells.among(stored), **{name: stored[name] for name in _MAPS})
+def _read(path: Path) -> Patch:
+    with np.load(path) as stored:
+        return Patch(cells=Cells.among(stored), **{name: stored[name] for name in _MAPS})

@@ -1,8 +1,8 @@
 """The features stage: segment and measure one cohort's lesions."""
 
 from mastos.report.gallery import write_gallery
-from mastos.tasks.mammo_subtype.measured import measure, recipe_of
-from mastos.tasks.mammo_subtype.settings import params_of
+from mastos.tasks.mammo.measured import measure, recipe_of
+from mastos.tasks.mammo.settings import params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import any_synthetic
 from mastos.tasks.store import finish_features

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 
 from mastos.bundle.bundle import Bundle
-from mastos.bundle.estimators import read_estimator
 from mastos.cohort.feature_table import PREFIX, feature_columns, features_for, parse_features
 from mastos.cohort.files import with_hashes
 from mastos.cohort.names import key
 from mastos.cohort.tables import Table
 from mastos.features.lesion import ALGORITHM_VERSION
 from mastos.imaging.formats import has_no_scale
-from mastos.models.classifier import Ensemble
-from mastos.report.gallery import file_name, write_gallery
+from mastos.report.gallery import EXPLANATIONS, file_name, write_gallery
 from mastos.runtime.errors import Problem, bad_input, raise_all
-from mastos.tasks.lesions import COLUMNS, NUMBERS, read_lesions
-from mastos.tasks.mammo_subtype.measured import case_features, measure
+from mastos.tasks.mammo.lesions import COLUMNS, NUMBERS, read_lesions
+from mastos.tasks.mammo.measured import case_features, measure, readable
+from mastos.tasks.mammo.methods import method_named
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, any_synthetic, case_status, class_answers, predictions_table
 from mastos.tasks.store import stored_features
@@ -30,8 +29,8 @@ _MOST_MISSING = 0.5
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle) -> None:
-        self.bundle, self.card = bundle, bundle.card
+    def __init__(self, bundle: Bundle, cohort_pictures: Path | None = None) -> None:
+        self.card, self._cohort_pictures = bundle.card, cohort_pictures
         self.recipe = {name: value for name, value in self.card.preprocessing.items() if name != "features"}
         self.names: list[str] = self.card.preprocessing["features"]
         self.reads_images = self.recipe["input"] == "images"
@@ -42,7 +41,7 @@ class Predictor:
                 "Upgrade Mastos.",
                 bundle.folder,
             )
-        self.model = Ensemble.from_plain(read_estimator(bundle))
+        self.model = method_named(self.card.params.get("method", "radiomics")).Model(bundle)
 
     def input_example(self) -> pd.DataFrame:
         if not self.reads_images:
@@ -83,7 +82,7 @@ class Predictor:
             measured = measure(rows, self.recipe, Path(scratch))
             if pictures and self.reads_images:
                 self._keep_pictures(measured, Path(scratch), pictures, any_synthetic(rows))
-        return self._classify(rows, measured)
+            return self._classify(rows, measured.assign(store=Path(scratch)), pictures)
 
     def predict_cohort(self, run: StudyTask, cohort: str) -> pd.DataFrame:
         rows = read_manifest(run, cohort)
@@ -95,26 +94,31 @@ class Predictor:
             )
         measured = stored_features(run, cohort, self.recipe)
         if measured is not None:
-            return self._classify(rows, measured)
+            return self._classify(rows, measured.assign(store=run.output("lesions", cohort)), self._cohort_pictures)
         return self.predict(rows)
 
-    def _classify(self, rows: pd.DataFrame, measured: pd.DataFrame) -> pd.DataFrame:
+    def _classify(self, rows: pd.DataFrame, measured: pd.DataFrame, pictures: Path | None) -> pd.DataFrame:
         features, status = (case_features(measured, [PREFIX + name for name in self.names]), case_status(measured))
         # Filled in with training medians, a case with few features would get a confident answer about nobody.
-        sparse = features.index[features.iloc[:, self.model.columns].isna().mean(axis=1) > _MOST_MISSING]
+        sparse = features.index[features.iloc[:, self.model.ensemble.columns].isna().mean(axis=1) > _MOST_MISSING]
         status.loc[sparse, ["status", "reason"]] = FAILED, "over half of the model's features are empty"
-        features = features.drop(sparse)
-        probabilities = self.model.probabilities(features.to_numpy()) if len(features) else None
-        answers = class_answers(probabilities, features.index, self.card.classes)
+        cases, synthetic = features.index.drop(sparse), any_synthetic(rows) or self.card.provenance.synthetic
+        views = readable(measured[measured["case_id"].isin(cases)])
+        probabilities = self.model.probabilities(views, pictures, synthetic) if len(cases) else None
+        answers = class_answers(probabilities, cases, self.card.classes)
         return predictions_table(
             rows, answers, status, self.card.provenance.synthetic, [*COLUMNS, *feature_columns(rows)]
         )
 
     def _keep_pictures(self, measured: pd.DataFrame, store: Path, folder: Path, synthetic: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        for earlier in (EXPLANATIONS, "contributions.csv"):
+            (folder / earlier).unlink(missing_ok=True)
         names = []
         for row in measured.itertuples():
             names.append(row.overlay and f"{file_name(row.case_id)}-{row.overlay[:8]}.png")
             for suffix in (".png", ".mask.png") if row.overlay else ():
                 shutil.copyfile((store / row.overlay).with_suffix(suffix), (folder / names[-1]).with_suffix(suffix))
-        write_gallery(folder / "index.html", measured.assign(overlay=names), synthetic)
+        write_gallery(
+            folder / "index.html", measured.assign(overlay=names), synthetic, "crop" in self.recipe and any(names)
+        )

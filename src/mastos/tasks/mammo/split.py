@@ -8,8 +8,8 @@ from mastos.cohort.feature_table import features_for
 from mastos.cohort.tables import Table
 from mastos.runtime.errors import Problem, raise_all
 from mastos.tasks import splitting
-from mastos.tasks.lesions import COLUMNS, read_lesions
-from mastos.tasks.mammo_subtype.settings import params_of
+from mastos.tasks.mammo.lesions import COLUMNS, read_lesions
+from mastos.tasks.mammo.settings import params_of
 from mastos.tasks.study import StudyTask
 
 

@@ -10,34 +10,39 @@ from scipy import stats
 
 from mastos.models.candidates import Samples
 from mastos.models.nested import CrossValidation
+from mastos.runtime.arrays import Floats
 from mastos.stats.auroc import auroc
 from mastos.stats.delong import delong_test
 from mastos.stats.intervals import defined
 
 
-def analyse(samples: Samples, result: CrossValidation, classes: tuple[str, ...], names: list[str]) -> dict[str, Any]:
-    final = result.final
+def compare(samples: Samples, scores: dict[Any, Floats], classes: tuple[str, ...]) -> dict[str, Any]:
+    """Each model's AUC and accuracy, and DeLong's test of each pair. A score above 0 means "this class"."""
     classifiers, comparisons = [], []
     for target in samples.targets:
         positive = samples.labels == target
-        scores = {family: score[:, target] for family, score in result.scores.items()}
-        for family, score in scores.items():
+        own = {model: score[:, target] for model, score in scores.items()}
+        for model, score in own.items():
             area = {key: defined(value) for key, value in asdict(auroc(positive, score, samples.groups)).items()}
             accuracy = float(((score > 0) == positive).mean())
-            classifiers.append({"class": classes[target], "classifier": family, "accuracy": accuracy} | area)
-        for first, second in combinations(scores, 2):
-            test = asdict(delong_test(positive, scores[first], scores[second], samples.groups))
+            classifiers.append({"class": classes[target], "classifier": model, "accuracy": accuracy} | area)
+        for first, second in combinations(own, 2):
+            test = asdict(delong_test(positive, own[first], own[second], samples.groups))
             comparisons.append(
                 {"class": classes[target], "first": first, "second": second} | {k: defined(v) for k, v in test.items()}
             )
+    return {"classifiers": classifiers, "delong": comparisons}
+
+
+def analyse(samples: Samples, result: CrossValidation, classes: tuple[str, ...], names: list[str]) -> dict[str, Any]:
+    final = result.final
     return {
         "kind": "radiomics",
         "chosen": final.chosen,
         "chosen_by_fold": result.chosen,
         "inner_auroc": final.inner_auroc,
         "tuned": {family: [str(c) for c in choice] for family, choice in final.choices.items()},
-        "classifiers": classifiers,
-        "delong": comparisons,
+        **compare(samples, result.scores, classes),
         "features": {"measured": len(names), "usable": len(final.usable), "after_pearson": len(final.after_pearson)},
         "lasso": {
             classes[target]: {names[c]: float(w) for c, w in zip(final.after_pearson, weights, strict=True) if w}

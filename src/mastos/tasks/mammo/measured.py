@@ -9,8 +9,9 @@ from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.tables import as_floats
 from mastos.features.lesion import ALGORITHM_VERSION
 from mastos.features.settings import LesionSettings
-from mastos.tasks.mammo_subtype.settings import Params
-from mastos.tasks.measuring import measure_rows
+from mastos.imaging.settings import CropSettings
+from mastos.tasks.mammo.measuring import measure_rows
+from mastos.tasks.mammo.settings import Params
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import Recipe
 
@@ -19,19 +20,25 @@ def recipe_of(params: Params) -> Recipe:
     if params.feature_table:
         return {"input": "table"}
     lesion = params.features.model_dump(mode="json", exclude={"perturbation_mm"})
-    return {"input": "images", "algorithm_version": ALGORITHM_VERSION, "lesion": lesion}
+    crop = {"crop": params.fusion.crop.model_dump()} if params.method == "fusion" else {}
+    return {"input": "images", "algorithm_version": ALGORITHM_VERSION, "lesion": lesion} | crop
 
 
 def measure(rows: pd.DataFrame, recipe: Recipe, store: Path, perturbation_mm: float | None = None) -> pd.DataFrame:
     if recipe["input"] == "images":
-        return measure_rows(rows, LesionSettings(**recipe["lesion"], perturbation_mm=perturbation_mm), store)
+        crop = CropSettings(**recipe["crop"]) if "crop" in recipe else None
+        return measure_rows(rows, LesionSettings(**recipe["lesion"], perturbation_mm=perturbation_mm), crop, store)
     features = as_floats(rows[feature_columns(rows)])
     empty = features.isna().all(axis=1)
     about = {"status": np.where(empty, FAILED, OK), "reason": np.where(empty, "every feature is empty", "")}
     return pd.concat([rows[["case_id"]].assign(**about, overlay="", variant=0), features], axis=1)
 
 
+def readable(measured: pd.DataFrame, variant: int = 0) -> pd.DataFrame:
+    return measured[(measured["status"] == OK) & (measured["variant"].astype(int) == variant)]
+
+
 def case_features(measured: pd.DataFrame, columns: list[str], variant: int = 0) -> pd.DataFrame:
     """The mean over each case's readable images, indexed by `case_id`."""
-    usable = measured[(measured["status"] == OK) & (measured["variant"].astype(int) == variant)]
+    usable = readable(measured, variant)
     return as_floats(usable.reindex(columns=columns)).groupby(usable["case_id"]).mean()

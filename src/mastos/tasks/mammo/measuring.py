@@ -1,5 +1,6 @@
 """Measuring a cohort's lesions, each once: results are stored under a key of their content and settings."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -8,36 +9,43 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
+from mastos.bundle.weights import read_weights, write_weights
 from mastos.cohort.feature_table import PREFIX
 from mastos.features.lesion import ALGORITHM_VERSION, Lesion, measure
 from mastos.features.settings import LesionSettings
 from mastos.imaging.overlay import draw_overlay
+from mastos.imaging.settings import CropSettings
+from mastos.runtime.arrays import Floats
 from mastos.runtime.errors import InputError
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
+from mastos.runtime.lazy import Lazy
 from mastos.runtime.workers import run_each
-from mastos.tasks.lesions import lesion_arguments
+from mastos.tasks.mammo.lesions import lesion_arguments
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import reason_of, require_unchanged
 
 # A new process spends about as long importing MONAI as it needs for this many lesions.
 _LESIONS_A_WORKER = 25
+_CROP = ".crop.safetensors"
 
 
-def _key(row: dict[str, Any], settings: LesionSettings) -> str:
+def _key(row: dict[str, Any], settings: LesionSettings, crop: CropSettings | None) -> str:
     described = asdict(Lesion(**lesion_arguments(row))) | {"file": row["file_sha256"], "mask": None}
     if row.get("mask"):
         described["mask"] = row.get("mask_sha256") or "missing"
-    return hash_value([ALGORITHM_VERSION, settings.model_dump(), described])[:24]
+    return hash_value([ALGORITHM_VERSION, settings.model_dump(), described, crop and crop.model_dump()])[:24]
 
 
-def _measure_one(job: tuple[str, dict[str, Any]], settings: LesionSettings, store: Path) -> str:
+def _measure_one(
+    job: tuple[str, dict[str, Any]], settings: LesionSettings, crop: CropSettings | None, store: Path
+) -> str:
     """Store the lesion's results, or return why there are none."""
     key, row = job
     lesion = Lesion(**lesion_arguments(row))
     require_unchanged(row, ("file", "mask"))
     try:
-        result = measure(lesion, settings)
+        result = measure(lesion, settings, crop)
     except InputError as error:
         return reason_of(error, lesion.file)
     for name, picture in (
@@ -46,6 +54,9 @@ def _measure_one(job: tuple[str, dict[str, Any]], settings: LesionSettings, stor
     ):
         with atomic(store / name) as temporary:
             picture.save(temporary)
+    if result.surroundings is not None:
+        with atomic(store / f"{key}{_CROP}") as temporary:
+            write_weights(temporary, {"crop": result.surroundings})
     # Written last: it marks the lesion as done.
     values = [
         {name: value if abs(value) < float("inf") else None for name, value in f.items()} for f in result.features
@@ -54,13 +65,15 @@ def _measure_one(job: tuple[str, dict[str, Any]], settings: LesionSettings, stor
     return ""
 
 
-def measure_rows(rows: pd.DataFrame, settings: LesionSettings, store: Path) -> pd.DataFrame:
+def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSettings | None, store: Path) -> pd.DataFrame:
     """A row for each image and each mask variant (0 is the mask itself): status, overlay and features."""
     records = rows.to_dict("records")
-    keys = [_key(row, settings) for row in records]
+    keys = [_key(row, settings, crop) for row in records]
     jobs = [(key, row) for key, row in zip(keys, records, strict=True) if not (store / f"{key}.json").exists()]
     store.mkdir(parents=True, exist_ok=True)
-    reasons = iter(run_each(partial(_measure_one, settings=settings, store=store), jobs, "lesions", _LESIONS_A_WORKER))
+    reasons = iter(
+        run_each(partial(_measure_one, settings=settings, crop=crop, store=store), jobs, "lesions", _LESIONS_A_WORKER)
+    )
     attempted = {key for key, _ in jobs}
 
     measured = []
@@ -78,3 +91,15 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, store: Path) -> p
     )
     frame.attrs["new"] = len(jobs)
     return frame
+
+
+def crops_of(views: pd.DataFrame) -> Sequence[Floats]:
+    """For measured rows, each with its `store`."""
+    return Lazy(
+        _read_crop,
+        [(view.store / view.overlay).with_suffix(_CROP) for view in views[["store", "overlay"]].itertuples()],
+    )
+
+
+def _read_crop(path: Path) -> Floats:
+    return read_weights(path)["crop"]

@@ -1,0 +1,94 @@
+stages:
+  # Hashes each stage's installed code, and the files that the case table names wherever they lie.
+  fingerprint:
+    wdir: ../..
+    cmd: mastos stage mammo_grade fingerprint
+    always_changed: true
+    outs:
+      - outputs/mammo_grade/fingerprints
+
+  split:
+    wdir: ../..
+    cmd: mastos stage mammo_grade split
+    params:
+      - seed
+      - mammo_grade.classes
+      - mammo_grade.external_sites
+      - mammo_grade.feature_table
+      - mammo_grade.split
+    deps:
+      - outputs/mammo_grade/fingerprints/split.json
+      - outputs/mammo_grade/fingerprints/files.json
+      - data/mammo_grade
+      - validation/expectations
+    outs:
+      - outputs/mammo_grade/manifests
+
+  features:
+    foreach: [development, external]
+    do:
+      wdir: ../..
+      cmd: mastos stage mammo_grade features ${item}
+      params:
+        - mammo_grade.feature_table
+        - mammo_grade.features
+        - mammo_grade.method
+        - mammo_grade.fusion.crop
+      deps:
+        - outputs/mammo_grade/fingerprints/features.json
+        - outputs/mammo_grade/manifests/${item}.csv
+      outs:
+        - outputs/mammo_grade/features/${item}.csv
+        - outputs/mammo_grade/features/${item}.json
+        - outputs/mammo_grade/lesions/${item}:
+            persist: true
+
+  train:
+    wdir: ../..
+    cmd: mastos stage mammo_grade train
+    params:
+      - seed
+      - mammo_grade.classes
+      - mammo_grade.feature_table
+      - mammo_grade.split
+      - mammo_grade.features
+      - mammo_grade.method
+      - mammo_grade.model
+      - mammo_grade.fusion
+    deps:
+      - outputs/mammo_grade/fingerprints/train.json
+      - outputs/mammo_grade/manifests/development.csv
+      - outputs/mammo_grade/features/development.csv
+      - outputs/mammo_grade/lesions/development
+    outs:
+      - outputs/mammo_grade/model
+      - outputs/mammo_grade/internal.csv
+      - outputs/mammo_grade/analysis.json
+      - outputs/mammo_grade/explanations/development
+
+  predict:
+    wdir: ../..
+    cmd: mastos stage mammo_grade predict
+    deps:
+      - outputs/mammo_grade/fingerprints/predict.json
+      - outputs/mammo_grade/model
+      - outputs/mammo_grade/internal.csv
+      - outputs/mammo_grade/manifests/external.csv
+      - outputs/mammo_grade/features/external.csv
+      - outputs/mammo_grade/features/external.json
+      - outputs/mammo_grade/lesions/external
+    outs:
+      - outputs/mammo_grade/predictions.csv
+      - outputs/mammo_grade/explanations/external
+
+plots:
+  - ../../outputs/mammo_grade/plots/roc.csv:
+      template: validation/by_class.vega.json
+      title: mammo_grade, held out
+      x: false_positive_rate
+      y: sensitivity
+  - ../../outputs/mammo_grade/plots/calibration.csv:
+      template: validation/by_class.vega.json
+      title: mammo_grade, held out
+      x: predicted
+      y: observed

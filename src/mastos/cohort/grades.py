@@ -1,0 +1,112 @@
+"""Histological grade as reports write it: the grade itself, the Nottingham total, or its three components."""
+
+import re
+import unicodedata
+from dataclasses import replace
+
+import pandas as pd
+
+from mastos.cohort.consistency import one_value_each, with_site
+from mastos.cohort.names import key
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem, bad_input, raise_all
+
+_GRADE = r"label|((histologic(al)?|tumou?r|nottingham|sbr)_)?grade"
+_TOTAL = r"(nottingham|sbr)(_total)?(_score)?"
+_COMPONENTS = (
+    r"(tubul(es?|ar)|glandular)(_formation|_differentiation)?",
+    r"(nuclear_)?pleomorphism",
+    r"mito(s[ei]s|tic)(_count)?",
+)
+_PARTS = tuple(f"{name}(_score)?" for name in _COMPONENTS)
+GRADE_COLUMNS = "|".join((_GRADE, _TOTAL, *_PARTS))
+_WORDS = {"1": "1|i|well|low", "2": "2|ii|moderate(ly)?|intermediate", "3": "3|iii|poor(ly)?|high", "X": "x"}
+_FILLERS = r"\b(nottingham|sbr|histologic(al)?|differentiated|total|score)\b|\bgr(ade|\.)?|grade\b"
+_REMEDY = "Write one grade, or give the row an `exclude_reason`. A total belongs in `nottingham_total`."
+
+
+def _of_total(text: str) -> str | None:
+    """7, 7/9, 3+2+2 or 3+2+2=7."""
+    match = re.fullmatch(
+        r"(?:([123])\+([123])\+([123])(?:=(?=.)|$))?(?:([3-9])(?:\.0)?(?:/9)?)?", text.replace(" ", "")
+    )
+    if not match or not match[0]:
+        return None
+    totals = {sum(map(int, match.groups()[:3]))} if match[1] else set()
+    totals |= {int(match[4])} if match[4] else set()
+    return "1112233"[totals.pop() - 3] if len(totals) == 1 else None
+
+
+def read_grade(cell: str) -> str | None:
+    """1, 2, 3, 4 or X. A remark in brackets or after a comma must say the same. None where it is unclear."""
+    text = unicodedata.normalize("NFKC", cell).casefold().replace("_", " ")
+    if re.fullmatch(r"(g|grade) ?4|(g|grade)? ?iv", text):
+        return "4"
+    parts = [re.sub(_FILLERS, "", part).strip(" :") for part in re.split(r"[(),;]", re.sub(r"[.,]0$", "", text))]
+    readings = {
+        next((grade for grade, words in _WORDS.items() if re.fullmatch(f"g?[ -]?({words})", part)), None)
+        or (_of_total(part) if "+" in part or "/9" in part else None)
+        for part in parts
+        if part
+    }
+    return readings.pop() if len(readings) == 1 else None
+
+
+def classes_by_grade(classes: tuple[str, ...]) -> dict[str, str]:
+    """`grade_1_2` holds two grades. Empty unless every class is a grade by number, and no grade is in two."""
+    if not all(re.search(r"\d|i$", key(name)) for name in classes):
+        return {}
+    held = [
+        (read_grade(part), name)
+        for name in classes
+        for part in (name.split("_")[1:] if re.fullmatch(r"grade(_[123])+", key(name)) and "_" in name else [name])
+    ]
+    found = {grade: name for grade, name in held if grade}
+    return found if len(found) == len(held) else {}
+
+
+def with_grade_labels(table: Table, classes: dict[str, str]) -> Table:
+    """A `label` for each row, and an `exclude_reason` for each of a grade that is no class."""
+    problems: list[Problem] = []
+    sources = pd.DataFrame(_sources(table, problems), index=table.frame.index)
+    if sources.columns.empty:
+        expected = "a column `label`, `grade` or `nottingham_total`, or `tubules`, `pleomorphism` and `mitoses`"
+        raise bad_input(expected, "none", "Add it.", table.path)
+    for row, own in sources[sources.nunique(axis=1) > 1].iterrows():
+        found = " and ".join(f"grade {grade} by {column}" for column, grade in own.dropna().items())
+        problems.append(Problem("one grade", found, "Correct the one that is wrong.", table.path, (row,)))
+    grade = sources.bfill(axis=1).iloc[:, 0].fillna("").astype(str).rename("label")
+    cases = with_site(table.frame, "case_id") if table.frame["site"].nunique() > 1 else table.frame["case_id"]
+    remedy = "Rows that share a case_id are views of one tumour. Correct it, or give each its own case_id."
+    raise_all([*problems, *one_value_each(table, cases, grade, "grade for case", remedy)])
+    reason = ("grade " + grade).where((grade != "") & ~grade.isin(classes), "")
+    return replace(table, frame=table.frame.assign(label=grade.map(classes).fillna(""), exclude_reason=reason))
+
+
+def _sources(table: Table, problems: list[Problem]) -> dict[str, pd.Series]:
+    """Each way in which the table gives a grade, with NaN where a row does not use it."""
+
+    def named(pattern: str) -> list[str]:
+        return [column for column in table.frame if re.fullmatch(pattern, column)]
+
+    def read(column: str, values: pd.Series, expected: str, remedy: str) -> pd.Series:
+        cells = table.text(column)
+        problems.extend(table.problems(cells[values.isna() & (cells != "")], column, expected, remedy))
+        return values
+
+    sources = {}
+    for pattern, reader, expected, remedy in (
+        (_GRADE, read_grade, "a grade such as 2, II, G2 or grade 2", _REMEDY),
+        (_TOTAL, _of_total, "a total of 3 to 9", "Correct it. A grade belongs in `grade`."),
+    ):
+        for column in named(pattern):
+            sources[table.headers[column]] = read(column, table.text(column).map(reader), expected, remedy)
+    if all(parts := [named(pattern) for pattern in _PARTS]):
+        scores = [
+            read(
+                column, table.text(column).str.extract(r"^([123])(?:[.,]0)?$")[0], "a score of 1, 2 or 3", "Correct it."
+            )
+            for column, *_ in parts
+        ]
+        sources["the components"] = (scores[0] + "+" + scores[1] + "+" + scores[2]).fillna("").map(_of_total)
+    return sources

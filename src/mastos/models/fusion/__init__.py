@@ -1,0 +1,1 @@
+"""A CNN and selected radiomic features, trained together end to end."""

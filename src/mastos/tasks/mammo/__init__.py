@@ -1,0 +1,1 @@
+"""Subtype and grade from mammograms, by radiomics alone or joined with a CNN."""

@@ -1,0 +1,27 @@
+"""What `method` chooses between. Each is a module with `learn`, `fit_predict` and `Model`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mastos.runtime.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Learnt:
+    description: str
+    write_files: Callable[[Path], None]
+    probabilities: Floats
+    """Out-of-fold, for each usable case."""
+    analysis: dict[str, Any]
+
+
+def method_named(name: str) -> Any:
+    if name == "fusion":
+        from mastos.tasks.mammo import fusion
+
+        return fusion
+    from mastos.tasks.mammo import radiomics
+
+    return radiomics

@@ -1,1 +1,0 @@
-"""Molecular subtype from mammograms, by radiomics."""
