@@ -7,7 +7,7 @@ export DVC_NO_ANALYTICS := 1
 export MLFLOW_DISABLE_TELEMETRY := true
 export AWS_EC2_METADATA_DISABLED ?= true
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint bench lock
 
 install: $(VENV)/installed
 
@@ -32,6 +32,14 @@ lint: install
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Prints the ratios in docs/benchmarks.md. It goes on past a missed target.
+bench: install
+	@work=$$(mktemp -d); missed=0; cd benchmarks; \
+	for run in encode_speed gpu_speed int8_effect clam_speed radiomics_speed scaling \
+		"ki67_bcdata --work $$work" "ki67_slides $$work/bcdata/outputs/ki67/model"; do \
+		echo "== $$run"; "$(BIN)/python" -m $$run || missed=1; \
+	done; rm -r "$$work"; exit $$missed
 
 # Needs uv.
 lock:

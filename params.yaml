@@ -2,6 +2,11 @@ study: demo  # Registered models are named <study>-<task>.
 tasks: [slide_subtype, ki67, mammo_subtype, mammo_grade]
 seed: 0
 
+# Where work runs. Changing these reruns nothing.
+device: auto  # Or cuda, mps or cpu.
+workers: null  # The cores to use. By default, all.
+scheduler: null  # A Dask scheduler's address, such as tls://head:8786.
+
 slide_subtype:
   classes: [luminal_a, luminal_b, her2_enriched, tnbc]
   external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
@@ -17,6 +22,7 @@ slide_subtype:
     name: resnet50.tv_in1k  # Any timm model: a name, hf-hub:OWNER/NAME, or a folder.
     layer: auto
     options: {}
+    precision: fp32  # Or int8, which is faster on a CPU.
   tiles:
     mpp: 0.5
     size_px: 256
@@ -28,6 +34,7 @@ slide_subtype:
     attention_width: 256
     dropout: 0.25
     features_a_step: 256
+    tiles_a_step: 2048
     tile_dropout: 0.25
     clustered_tiles: 8
     bag_weight: 0.7
@@ -61,6 +68,7 @@ ki67:
     batch: 4
     crop_px: 96  # 176 by default, and 96 in the demo.
     learning_rate: 0.004
+    precision: int8  # On a CPU. Or fp32.
   cascade:
     preset: small  # Or paper, for a GPU.
     knet:  # Each network takes what differs from the preset.

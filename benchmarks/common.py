@@ -9,11 +9,13 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 from PIL import Image
 from ruamel.yaml import YAML
 
@@ -57,6 +59,21 @@ def call(folder: Path, *command: object, allowed: tuple[int, ...] = (0,)) -> tup
     if done.returncode not in allowed:
         sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout, time.perf_counter() - start
+
+
+def measured(*command: object) -> tuple[float, float]:
+    """A command's seconds, and the peak memory of all its processes together, in GB."""
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children(recursive=True))))
+            time.sleep(0.1)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{command} exited with {process.returncode}:\n{log.read()}")
+    return time.perf_counter() - start, peak / 1e9
 
 
 class Study:

@@ -6,18 +6,21 @@ It leaves a bundle that was trained on all the fields.
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import Study, against, call, reference, work_folder
+from ki67_fields import Field, tallied
 from PIL import Image
 
 from mastos.features.nuclei.counting import count_slide
 from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.slides.opening import open_slide
 from mastos.stats.agreement import icc
-from mastos.tasks.ki67.single_pass import read_detector
+from mastos.tasks.ki67.accuracy import summary
+from mastos.tasks.ki67.single_pass import in_pytorch, read_detector
 
 MPP = 0.25
 
@@ -70,6 +73,18 @@ def robustness(study: Study, scores: pd.Series) -> list[bool]:
     ]
 
 
+def in_full_precision(study: Study) -> dict[str, float]:
+    """The same networks in PyTorch's fp32, which the default's int8 must not fall behind."""
+    tallies = []
+    for fold, rows in pd.read_csv(study.outputs / "manifests" / "development.csv").groupby("fold"):
+        folder = study.outputs / "networks" / f"without-{fold}"
+        detector = replace(read_detector(folder), logits=in_pytorch(folder))
+        tallies += tallied(
+            detector, [Field(Path(r.file), study.root / r.annotations, MPP, True) for r in rows.itertuples()]
+        )
+    return summary(tallies)
+
+
 def main() -> bool:
     study = Study(work_folder(__doc__) / "bcdata", task="ki67")
     call(
@@ -108,6 +123,10 @@ def main() -> bool:
     ]
     met += [against("Mean score error", model["score_error"], "3.0 at most", model["score_error"] <= 3)]
     met += [against("Longest training of a fold, s", longest, "300 at most", longest <= 300)]
+    plain, runs_in = in_full_precision(study), study.read("model/single_pass.json")["precision"]
+    for name in ("f1_positive", "f1_negative"):
+        change = model[name] - plain[name]
+        met += [against(f"{name} in {runs_in}, less that in fp32", change, "within 0.01", abs(change) <= 0.01)]
     met += robustness(study, table["score"])
     print(f"The bundle that was trained on all {len(table)} fields: {study.outputs / 'model'}")
     return all(met)

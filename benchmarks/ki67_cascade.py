@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import against
-from ki67_fields import Field, assessed, bcdata, masked, patches, preset_and_work
+from ki67_fields import HELD_OUT_FOLD, Field, assessed, bcdata, masked, patches, preset_and_work, tallied
 from PIL import Image
 
 from mastos.features.nuclei.counting import count_slide
 from mastos.features.nuclei.deconvolution import Deconvolution
-from mastos.imaging.nuclei.annotations import read_annotations
 from mastos.imaging.nuclei.cells import Detector
 from mastos.imaging.slides.opening import open_slide
+from mastos.models.cascade.settings import CascadeSettings
 from mastos.runtime.workers import run_each
-from mastos.tasks.ki67 import cascade, scnet, single_pass
-from mastos.tasks.ki67.accuracy import summary, tally
-from mastos.tasks.ki67.counts import Counted
+from mastos.tasks.ki67 import cascade, knet, scnet, single_pass
+from mastos.tasks.ki67.accuracy import summary
+from mastos.tasks.ki67.assessment import Assessment
 from mastos.tasks.ki67.settings import Params
 
 DEFAULTS = Params()
@@ -34,12 +34,8 @@ def seconds_of(job: Callable[[], object]) -> float:
 
 
 def accuracy(detector: Detector, fields: list[Field]) -> dict[str, float]:
-    tallies = []
-    for field in fields:
-        with open_slide(field.image, field.mpp) as slide:
-            found = Counted(count_slide(slide, detector, DEFAULTS.windows).cells, None, {"mpp": slide.mpp})
-            tallies.append(tally(found, read_annotations(slide, field.marks), DEFAULTS.explain.match_um))
-    return {name: summary(tallies)[name] for name in ("f1_positive", "f1_negative", "score_error")}
+    figures = summary(tallied(detector, fields))
+    return {name: figures[name] for name in ("f1_positive", "f1_negative", "score_error")}
 
 
 def rates(detectors: dict[str, Detector], fields: list[Field], path: Path) -> dict[str, float]:
@@ -55,11 +51,26 @@ def rates(detectors: dict[str, Detector], fields: list[Field], path: Path) -> di
         }
 
 
+def region_of_another_fold(settings: CascadeSettings, work: Path, fold: int) -> None:
+    folder, mpp = work / "knet" / f"without-{fold}", settings.scnet.mpp
+    knet.PART.learn(settings.knet, mpp, work, 0, folder, patches(bcdata(work, fold), False, mpp, folder / "patches"))
+
+
+def regions_of_all_folds(work: Path, mpp: float) -> float:
+    """mDice over all 20 fields, each by a network that did not learn from it."""
+    pooled = Assessment(mpp)
+    for fold in range(4):
+        finder = knet.PART.read(work / "knet" / ("all" if fold == HELD_OUT_FOLD else f"without-{fold}"))
+        for patch in patches(bcdata(work, fold), True, mpp, work / "pooled"):
+            pooled.add_region(finder, patch)
+    return pooled.region["mdice"]
+
+
 def main() -> bool:
     settings, work = preset_and_work(__doc__)
     fields, mpp = bcdata(work), settings.scnet.mpp
     training, held_out = (patches(fields, held, mpp, work / "bcdata") for held in (False, True))
-    outlined, held_out_outlined = (patches(masked(), held, mpp, work / "masked") for held in (False, True))
+    outlined, held_out_outlined = (patches(masked(work), held, mpp, work / "masked") for held in (False, True))
     coarser = patches(fields, False, DEFAULTS.single_pass.mpp, work / "single_pass")
     jobs = {
         "scnet on masks": partial(scnet.PART.learn, settings.scnet, mpp, work, 0, work / "on_masks", outlined),
@@ -68,14 +79,18 @@ def main() -> bool:
         for part in cascade.PARTS
     }
     jobs["single_pass"] = partial(single_pass.learn, DEFAULTS.single_pass, work, 0, work / "single_pass", coarser)
-    taken = run_each(seconds_of, list(jobs.values()), "networks")
+    jobs |= {f"knet {n}": partial(region_of_another_fold, settings, work, n) for n in range(4) if n != HELD_OUT_FOLD}
+    taken = run_each(seconds_of, list(jobs.values()), "networks", "training")
     print("Training, in seconds on one core each:", dict(zip(jobs, map(round, taken), strict=True)))
     cascade.join(work, 0, work / "all", training)
 
     joined = cascade.read_detector(work / "all")
     region, classes = (assessed(part, getattr(joined, part), held_out, mpp) for part in ("region", "classes"))
     nuclei = assessed("nuclei", scnet.PART.read(work / "on_masks"), held_out_outlined, mpp)
+    published = patches(masked(None), True, mpp, work / "published")
+    print("SCNet, on the masks as published:", assessed("nuclei", scnet.PART.read(work / "on_masks"), published, mpp))
     print(f"K-Net: {region}\nSCNet: {nuclei}\nPS-ViT: {classes}")
+    print(f"K-Net, pooled over four folds: mDice {regions_of_all_folds(work, mpp):.3f}")
     detectors = {
         "cascade": joined,
         "single_pass": single_pass.read_detector(work / "single_pass"),
@@ -90,7 +105,7 @@ def main() -> bool:
     return all(
         [
             against("K-Net's mDice, on derived regions", region["mdice"], "0.80", region["mdice"] >= 0.8),
-            against("SCNet's AP50", nuclei["ap50"], "0.60", nuclei["ap50"] >= 0.6),
+            against("SCNet's AP50, on registered masks", nuclei["ap50"], "0.60", nuclei["ap50"] >= 0.6),
             against("PS-ViT's AUC", classes["auc"], "0.966", classes["auc"] >= 0.966),
         ]
     )

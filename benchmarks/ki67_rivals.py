@@ -105,8 +105,8 @@ def measure(settings: CascadeSettings, work: Path, job: tuple[str, list[Field]])
 def main() -> None:
     settings, work = preset_and_work(__doc__)
     fields = bcdata(work)
-    jobs = [("VGG16-BN", fields), ("Mask R-CNN", masked()), ("ResNet-50", fields), ("U-Net", fields)]
-    run_each(partial(measure, settings, work), jobs, "rivals")
+    jobs = [("VGG16-BN", fields), ("Mask R-CNN", masked(work)), ("ResNet-50", fields), ("U-Net", fields)]
+    run_each(partial(measure, settings, work), jobs, "rivals", "training")
 
 
 if __name__ == "__main__":

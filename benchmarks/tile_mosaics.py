@@ -83,11 +83,11 @@ def attention_auroc(study: Study, truth: dict[str, set[tuple[int, int]]], case: 
     return roc_auc_score([tuple(cell) in truth[case] for cell in cells], attention)
 
 
-def measure(folder: Path, design: Design) -> bool:
-    study = Study(folder / design.name, task="slide_subtype")
-    study.set({"classes": ["other", "tumour"], "external_sites": ["held_out"]})
+def measure(folder: Path, design: Design, precision: str = "fp32") -> bool:
+    study = Study(folder / f"{design.name}-{precision}", task="slide_subtype")
+    study.set({"classes": ["other", "tumour"], "external_sites": ["held_out"], "encoder.precision": precision})
     truth = assemble(study, design)
-    print(f"{design.name}: dvc repro took {study.repro()[1]:.0f} s.")
+    print(f"{design.name}, in {precision}: dvc repro took {study.repro()[1]:.0f} s.")
     met = []
     for cohort in design.judged:
         rows = study.predictions().query(f"cohort == '{cohort}'")

@@ -21,6 +21,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["MASTOS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def reference():
     folder = Path(os.environ.get("MASTOS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))

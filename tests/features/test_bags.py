@@ -8,8 +8,9 @@ import timm
 import torch
 from PIL import Image
 
-from mastos.features.bags import encoder as encoder_module
+from mastos.features.bags.fetching import cosines
 from mastos.features.bags.files import read_features, read_header, read_tiles
+from mastos.features.bags.graph_encoder import GraphEncoder
 from mastos.imaging.stain import find_stains, optical_density
 from mastos.runtime.errors import InputError
 from mastos.tasks.slide_subtype.inputs import header_of
@@ -26,10 +27,6 @@ from tests.support.slides import (
 )
 
 PIXELS = on_glass(1024, 1280, (256, 256, tissue(512, 768)))
-
-
-def cosine(a, b):
-    return (a * b).sum(axis=-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
 
 
 def stored(path):
@@ -61,11 +58,11 @@ def test_real_tissue_gives_timms_features_at_either_scale(reference, mastos, tmp
     (first, corners_40x, _), (second, corners, attributes) = stored(tmp_path / "40x.h5"), stored(tmp_path / "20x.h5")
     assert 10 < len(corners) < 20
     assert corners_40x.tolist() == (2 * corners).tolist()
-    assert cosine(first.mean(axis=0), second.mean(axis=0)) > 0.99
+    assert cosines(first.mean(axis=0), second.mean(axis=0)) > 0.99
 
     network = timm.create_model("resnet50.tv_in1k", pretrained=True, features_only=True, out_indices=(3,)).eval()
     tiles = [coarse.crop((x, y, x + 256, y + 256)) for x, y in corners[:6]]
-    assert cosine(plainly(network, tiles)[0].mean(dim=(2, 3)).numpy(), second[:6]).min() > 0.9999
+    assert cosines(plainly(network, tiles)[0].mean(dim=(2, 3)).numpy(), second[:6]).min() > 0.9999
     assert second.shape[1] == 1024
     described = {"encoder": "resnet50.tv_in1k to layer3", "mpp": 0.5, "tile_px": 256, "format_version": 1}
     assert described.items() <= attributes.items()
@@ -171,7 +168,7 @@ def test_an_interrupted_slide_goes_on_from_its_last_tiles(encode, tmp_path, monk
     assert encode(slide).code == 0
     expected = stored(tmp_path / "bags" / "a.h5")[0]
     (tmp_path / "bags" / "a.h5").unlink()
-    call = encoder_module.Encoder.__call__
+    call = GraphEncoder.begin
 
     def counted(self, tiles, stain):
         seen.append(len(tiles))
@@ -179,11 +176,12 @@ def test_an_interrupted_slide_goes_on_from_its_last_tiles(encode, tmp_path, monk
             raise MemoryError
         return call(self, tiles, stain)
 
-    monkeypatch.setattr(encoder_module.Encoder, "__call__", counted)
+    monkeypatch.setattr(GraphEncoder, "begin", counted)
     assert encode(slide).code == 3
     (journal,) = (tmp_path / "bags").glob("*.journal")
     journal.write_bytes(journal.read_bytes() + b"half a row")
-    assert (encode(slide).code, encode(slide).code, seen) == (0, 0, [4, 4, 4, 4])
+    before = len(seen)
+    assert (encode(slide).code, encode(slide).code, sum(seen[before:])) == (0, 0, 12 - 4)
     assert (stored(tmp_path / "bags" / "a.h5")[0] == expected).all()
 
 
@@ -192,7 +190,7 @@ OTHER_STAINS = ((0.50, 0.78, 0.38), (0.22, 0.90, 0.20))
 
 def test_macenko_finds_planted_stains():
     found = find_stains(optical_density(tissue(300, 300, stains=OTHER_STAINS).reshape(-1, 3), np.full(3, GLASS)))
-    assert cosine(found.T, np.array(OTHER_STAINS)).min() > 0.999
+    assert cosines(found.T, np.array(OTHER_STAINS)).min() > 0.999
 
 
 def test_macenko_takes_the_laboratory_out_of_the_features(mastos, small_encoder, tmp_path):

@@ -11,6 +11,7 @@ from PIL import Image
 from mastos.features.nuclei.counting import count_slide
 from mastos.features.nuclei.deconvolution import Deconvolution
 from mastos.features.nuclei.settings import DeconvolutionSettings, WindowSettings
+from mastos.imaging.nuclei.cells import Cells, Found
 from mastos.imaging.nuclei.seams import spans
 from mastos.imaging.slides.opening import open_slide
 from mastos.stats.detection import matched
@@ -35,6 +36,16 @@ def test_windows_own_every_pixel_once_with_a_margin(length, window, overlap, off
     assert ((end - last)[:-1] >= overlap / 2).all()
     assert (start % 16 == 0).all()
     assert (end - start <= window).all()
+
+
+@pytest.mark.parametrize("side_px", [640, 641, 655])
+def test_a_tumour_map_fits_the_overview_at_any_scale(tmp_path, side_px):
+    def all_tumour(pixels, glass):
+        return Found(Cells.of(), np.ones(pixels.shape[:2], bool))
+
+    all_tumour.mpp = 0.35
+    with open_slide(write_svs(tmp_path / "a.svs", planted(170, 170, 0.25)[0][:side_px, :side_px], 0.25)) as slide:
+        assert count_slide(slide, all_tumour, WindowSettings()).tumour.all()
 
 
 @dataclass

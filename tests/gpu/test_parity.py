@@ -1,10 +1,18 @@
-"""Networks that are trained on a GPU answer there as they do on the CPU. Synthetic data."""
+"""On a GPU, networks answer as they do on the CPU. Synthetic data."""
 
 import numpy as np
 import pytest
 import torch
 
+from mastos.features.bags.encoder import Encoder
+from mastos.features.bags.fetching import cosines, fetch_encoder
+from mastos.features.bags.files import read_features
+from mastos.features.bags.probes import probe_tiles
+from mastos.features.bags.settings import EncoderSettings
 from mastos.models.cascade.detector import Cascade
+from mastos.models.mil import training as mil
+from mastos.models.mil.settings import MilSettings
+from mastos.models.mil.training import Bags
 from mastos.models.nuclei.network import SinglePass
 from mastos.models.nuclei.pyramid import pyramid_backbone
 from mastos.models.nuclei.settings import SinglePassSettings
@@ -14,6 +22,7 @@ from mastos.stats.auroc import auroc_value
 from mastos.stats.detection import matched
 from tests.support.cascade import BACKBONES, outlined_patch, untrained
 from tests.support.fusion import SETTINGS, halves, trained
+from tests.support.slides import tissue, write_svs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -43,6 +52,47 @@ def test_ki67(learn):
     assert min(matched(a.cells.xy, b.cells.xy, 1).mean() for a, b in ((on_gpu, on_cpu), (on_cpu, on_gpu))) > 0.98
     assert on_gpu.cells.positive.mean() == pytest.approx(on_cpu.cells.positive.mean(), abs=0.01)
     assert np.mean(on_gpu.tumour == on_cpu.tumour) > 0.995
+
+
+@pytest.mark.parametrize("stain", ["none", "macenko"])
+def test_bags(mastos, tmp_path, monkeypatch, stain):
+    slide, bags = write_svs(tmp_path / "a.svs", np.tile(tissue(1024, 768), (3, 4, 1)), compression="jpeg"), []
+    for device in ("cuda", "cpu"):
+        monkeypatch.setenv("MASTOS_DEVICE", device)
+        assert mastos("encode", slide, "--stain", stain, "--out", tmp_path / device).code == 0
+        bags.append(read_features(tmp_path / device / "a.h5"))
+    assert not np.array_equal(*bags)
+    assert cosines(*bags).min() > 0.9999
+
+
+def test_batches_shrink_when_the_gpu_is_full(tmp_path):
+    encoder, tiles = (
+        Encoder(fetch_encoder(EncoderSettings(), tmp_path, tmp_path), tmp_path),
+        probe_tiles(128, 256, 256, 0),
+    )
+    assert encoder.begin(tiles, None)[0].is_pinned()
+    expected = encoder.finish(encoder.begin(tiles, None))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 200e6) / torch.cuda.mem_get_info()[1])
+    try:
+        features = encoder.finish(encoder.begin(tiles, None))
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert encoder._fitting < encoder.batch
+    assert cosines(features, expected).min() > 0.9999
+
+
+def test_clam():
+    random, labels = np.random.default_rng(0), np.arange(60) % 2
+    stored = random.normal(size=(60, 100, 16)).astype(np.float32)
+    stored[labels == 1, :10, :4] += 3
+    bags, settings = Bags(stored.__getitem__, labels, np.arange(60), 2), MilSettings(min_steps=300, max_epochs=15)
+    (stop,) = mil.train(bags, np.arange(30), [np.arange(30, 40)], settings, 0)
+    network, held = mil.network_from(stop.weights, settings), np.arange(40, 60)
+    assert device_of(network).type == "cuda"
+    on_gpu = mil.logits_of(network, bags, held)
+    assert auroc_value(labels[held] == 1, np.diff(on_gpu)[:, 0]) > 0.95
+    assert on_gpu == pytest.approx(mil.logits_of(network.cpu(), bags, held), abs=2e-4)
 
 
 def test_mammogram_fusion():

@@ -7,12 +7,16 @@ import time
 from contextlib import contextmanager
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def server(command, **options):
     """Start `command(port)` on a free loopback port, and yield its URL once it listens."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             list(map(str, command(port))), stdout=log, stderr=log, start_new_session=True, **options

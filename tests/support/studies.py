@@ -1,8 +1,10 @@
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -84,6 +86,15 @@ class Study:
 
     def table(self, name):
         return pd.read_csv(self.outputs / name)
+
+
+def imported_by(*arguments):
+    """The modules that a command loads, on a CPU."""
+    command = [sys.executable, "-X", "importtime", shutil.which("mastos"), *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"MASTOS_DEVICE": "cpu"}, check=True
+    )
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 def write_feature_cohort(folder, sites, seed=0):

@@ -1,7 +1,6 @@
 """Commands that measure or predict on images."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,9 +68,11 @@ def predict(
     from mastos.runtime.files import refuse_overwriting
     from mastos.tasks.catalog import find_task, load_predictor
     from mastos.tasks.mammo.lesions import BOX, SEED
+    from mastos.tasks.study import adopt_compute
     from mastos.tasks.user_cases import predict_table, table_of
 
     accepted = find_task(task).options
+    adopt_compute()
     refuse_overwriting(out / "predictions.csv", *inputs)
     if "spacing_mm" in accepted and mpp is not None:
         if spacing_mm is not None:
@@ -117,12 +118,13 @@ def predict(
 @contextmanager
 def _model(name: str, model: str | None) -> Iterator[tuple["Bundle", str]]:
     from mastos.registry.models import CHAMPION, fetch
+    from mastos.runtime.compute import scratch_folder
     from mastos.tasks.catalog import find_task
     from mastos.tasks.study import find_root, open_study
 
     if model in (task := find_task(name)).untrained:
-        with tempfile.TemporaryDirectory() as scratch:
-            yield task.module("inference").untrained_bundle(Path(scratch) / "model"), "none"
+        with scratch_folder() as scratch:
+            yield task.module("inference").untrained_bundle(scratch / "model"), "none"
     else:
         with fetch(model or f"models:/{open_study().task(name).model_name}@{CHAMPION}", find_root()) as found:
             yield found

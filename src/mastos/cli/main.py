@@ -9,6 +9,7 @@ import typer
 
 from mastos.cli import cases, importing, inference, judging, slides, study
 from mastos.runtime.errors import InputError, MachineError
+from mastos.runtime.memory import collect_old_objects_rarely
 from mastos.runtime.privacy import disable_telemetry
 
 BAD_INPUT, MACHINE_FAULT = 2, 3
@@ -52,6 +53,7 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     disable_telemetry()
+    collect_old_objects_rarely()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -14,6 +14,11 @@ review = typer.Typer(
 )
 
 
+class Precision(StrEnum):
+    FP32 = "fp32"
+    INT8 = "int8"
+
+
 class Stain(StrEnum):
     NONE = "none"
     MACENKO = "macenko"
@@ -30,6 +35,7 @@ def encode(
         str | None, typer.Option(help="A timm model, hf-hub:OWNER/NAME, or a folder.  [default: CLAM's ResNet-50]")
     ] = None,
     stain: Annotated[Stain | None, typer.Option(help="Stain normalisation.  [default: none]")] = None,
+    precision: Annotated[Precision | None, typer.Option(help="int8 is faster on a CPU.  [default: fp32]")] = None,
     params: Annotated[
         Path | None, typer.Option(metavar="YAML", help="Encode as this study's params.yaml does.")
     ] = None,
@@ -39,16 +45,19 @@ def encode(
     from mastos.imaging.slides.opening import lacks_scale
     from mastos.runtime.errors import InputError
     from mastos.tasks.slide_subtype.encode import encode_all, stated_params
+    from mastos.tasks.study import adopt_compute
     from mastos.tasks.user_cases import table_of
 
     stated = stated_params(params)
+    adopt_compute(params)
     tiles = stated.tiles.model_copy(update={"stain": stain.value} if stain else {})
     network, root = (EncoderSettings(name=encoder), Path()) if encoder else (stated.encoder, (params or Path()).parent)
+    network = network.model_copy(update={"precision": precision.value} if precision else {})
     options = {"mpp": [str(mpp)]} if mpp is not None else {}
     options |= {"region": [str(path.absolute()) for path in region]} if region else {}
     failed = 0
     table = table_of(slides, options, lambda file: lacks_scale(Path(file)))
-    for bag, result in encode_all(table, network, tiles, root, out):
+    for bag, result in encode_all(table, network, tiles, root, out).items():
         if isinstance(result, InputError):
             failed += 1
             print(f"error: {result}", file=sys.stderr)

@@ -1,12 +1,13 @@
 """One lesion on one mammogram, from its files to its features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from mastos.features.margin import margin_features
 from mastos.features.radiomics import radiomics_features
 from mastos.features.settings import LesionSettings
-from mastos.imaging.mammogram import read_mammogram, read_mask
+from mastos.imaging.mammogram import Mammogram, read_mammogram, read_mask
 from mastos.imaging.patch import Patch, cut_patch, perturb
 from mastos.imaging.raster import Spacing
 from mastos.imaging.segmentation import Box, Point, segment, without_strays
@@ -39,9 +40,14 @@ class Measurement:
     surroundings: Floats | None
 
 
-def measure(lesion: Lesion, settings: LesionSettings, crop: CropSettings | None = None) -> Measurement:
+def measure(
+    lesion: Lesion,
+    settings: LesionSettings,
+    crop: CropSettings | None = None,
+    read: Callable[[Path, Spacing | None], Mammogram] = read_mammogram,
+) -> Measurement:
     """A mask that is given wins over a box, and a box over a seed point."""
-    image = read_mammogram(lesion.file, lesion.spacing_mm)
+    image = read(lesion.file, lesion.spacing_mm)
     if lesion.mask:
         mask = read_mask(lesion.mask, image, lesion.mask_segment)
         mask = mask if lesion.calcification else without_strays(mask, image.spacing_mm)

@@ -4,6 +4,9 @@ import numpy as np
 
 from mastos.runtime.arrays import Array, Floats
 
+Stain = tuple[Floats, Floats]
+"""A slide's glass, and its Macenko matrix."""
+
 # The customary target: haematoxylin and eosin as columns, their 99th percentiles, and its glass.
 TARGET_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
 TARGET_STRENGTHS = np.array([1.9705, 1.0308])

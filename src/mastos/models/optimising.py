@@ -7,9 +7,9 @@ from itertools import islice
 import torch
 from monai.data import get_track_meta, set_track_meta
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from mastos.runtime.errors import bad_input
+from mastos.runtime.progress import progress
 
 
 def optimise(
@@ -29,7 +29,7 @@ def optimise(
     warm_up = max(0.1, 1.5 / (steps + 1))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps + 1, pct_start=warm_up, cycle_momentum=False)
     network.train()
-    for loss in tqdm(islice(losses, steps), desc="training", total=steps, disable=None, leave=False):
+    for loss in progress(islice(losses, steps), "steps", steps):
         if not torch.isfinite(loss):
             raise bad_input("training that converges", "an infinite loss", "Lower the network's `learning_rate`.")
         optimiser.zero_grad()

@@ -1,6 +1,5 @@
 """The current champion's predictions on today's external cohort, and whom it was trained on."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from mastos.bundle.bundle import Provenance
 from mastos.cohort.tables import read_stored, write_table
 from mastos.registry.connection import Registry
 from mastos.registry.models import download
+from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import MachineError, bad_input
 from mastos.runtime.hashing import hash_file
 from mastos.runtime.privacy import disable_telemetry
@@ -20,8 +20,7 @@ from mastos.validation.safeguards import Training
 
 def run_champion(registry: Registry, run: StudyTask, version: Any) -> Champion | None:
     """None where there is no external case to run it on."""
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         bundle = download(registry, version, scratch)
         predicted = load_predictor(bundle).predict_cohort(run, "external")
         if predicted.empty:

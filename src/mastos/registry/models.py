@@ -11,6 +11,7 @@ import pandas as pd
 
 from mastos.bundle.bundle import CARD, Bundle, open_bundle
 from mastos.registry.connection import Registry, connect
+from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import bad_input
 from mastos.tasks.predictions import answer_columns
 
@@ -108,7 +109,7 @@ def fetch(model: str, root: Path | None) -> Iterator[tuple[Bundle, str]]:
         yield _bundle_in(Path(model)), ""
         return
     name, by_alias, alias = model.removeprefix("models:/").partition("@")
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         with connect(root) as registry:
             if by_alias:
                 version = aliased(registry, name, alias)
@@ -119,5 +120,5 @@ def fetch(model: str, root: Path | None) -> Iterator[tuple[Bundle, str]]:
             if version is None:
                 remedy = "Promote a model with `mastos promote`, or give --model a bundle such as outputs/<task>/model."
                 raise bad_input(f"a registered model {model}", "none", remedy)
-            bundle = download(registry, version, Path(scratch))
+            bundle = download(registry, version, scratch)
         yield bundle, version.tags.get("evidence", "")

@@ -6,6 +6,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 from mastos.bundle.bundle import open_bundle
+from mastos.runtime import compute
 from mastos.runtime.errors import InputError
 from mastos.tasks.catalog import load_predictor
 from mastos.tasks.predictions import answer_columns
@@ -20,7 +21,8 @@ class Served:
 
     def predict(self, request: pd.DataFrame) -> pd.DataFrame:
         try:
-            answers = predict_table(self.bundle, self.predictor, table_from_request(request))
+            with compute.locally():
+                answers = predict_table(self.bundle, self.predictor, table_from_request(request))
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         words = [c for c in ("predicted", "scored_by", "category", "counted", "flags") if c in answers]

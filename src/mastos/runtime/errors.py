@@ -51,6 +51,11 @@ class MachineError(Exception):
     """A fault of the machine or a service (exit code 3). Never stored as a case's status."""
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """On a GPU. MPS has no exception of its own for it."""
+    return "out of memory" in str(error)
+
+
 def bad_input(
     expected: str,
     found: str,

@@ -1,4 +1,4 @@
-"""Reading the next pieces while the present one is worked on."""
+"""Working on the next pieces in threads, while the present one is used."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,17 +11,20 @@ R = TypeVar("R")
 
 
 @contextmanager
-def prefetched(read: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[Iterator[R]]:
-    """`read` of each item, in order, from one thread, which has ended when the block ends."""
+def prefetched(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[Iterator[R]]:
+    """`work` of each item, in order, and never far ahead. The threads have ended when the block ends."""
 
     def results() -> Iterator[R]:
         waiting: deque[Future[R]] = deque()
         for item in items:
-            waiting.append(pool.submit(read, item))
-            if len(waiting) > ahead:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) >= 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         yield results()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,44 +1,66 @@
-"""Run independent pieces of work on the machine's cores."""
+"""The one way in which independent pieces of work run: in local processes, or on a Dask cluster."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
-from mastos.runtime.errors import MachineError, bad_input
+from mastos.runtime import compute
+from mastos.runtime.errors import MachineError
+from mastos.runtime.job import Job, cores
+from mastos.runtime.progress import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-
-def worker_count() -> int:
-    """An environment variable, not a parameter, so that changing it invalidates no stage."""
-    stated = os.environ.get("MASTOS_WORKERS") or str(cpu_count())
-    if not stated.isdecimal() or int(stated) < 1:
-        raise bad_input("a positive whole number in MASTOS_WORKERS", repr(stated), "Correct or unset it.")
-    return int(stated)
+Work = Literal["plain", "training", "slides"]
+"""`plain` and `training` keep to one thread each, so that results do not depend on the cores. `slides` share out all
+the cores. Where there are GPUs, `training` and `slides` get one process a GPU."""
 
 
 def run_each(
-    function: Callable[[T], R], items: Sequence[T], label: str, per_worker: int = 1, most_workers: int | None = None
+    function: Callable[[T], R], items: Sequence[T], label: str, work: Work = "plain", per_worker: int = 1
 ) -> list[R]:
-    """Apply `function` to each item, in order, each on one thread so that results don't depend on the cores.
-
-    `per_worker` is how many items make it worth starting a process.
-    """
+    """`function` of each item, in their order. `per_worker` is how many items make it worth starting a process."""
     if not items:
         return []
-    workers = max(1, min(worker_count(), len(items) // per_worker, most_workers or len(items)))
+    stated = compute.current()
+    with compute.scratch_folder() as seats:
+        if stated.scheduler:
+            from mastos.runtime.cluster import on_cluster
+
+            done = on_cluster(Job(function, stated, Path.cwd(), None if work == "slides" else 1, seats), items, label)
+        else:
+            workers = max(1, min(_processes(work), len(items) // per_worker))
+            threads = cores() // workers if work == "slides" else 1
+            job = Job(function, stated, Path.cwd(), threads, seats if workers > 1 else None)
+            done = _on_this_machine(job, items, label, workers)
+        results = dict(progress(done, label, len(items)))
+    return [results[index] for index in range(len(items))]
+
+
+def _processes(work: Work) -> int:
+    if work == "plain" or compute.on_cpu():
+        return cores()
+    from mastos.runtime.device import device_count
+
+    return min(cores(), device_count())
+
+
+def _numbered(job: Job, index: int, item: Any) -> tuple[int, Any]:
+    return index, job(item)
+
+
+def _on_this_machine(job: Job, items: Sequence[Any], label: str, workers: int) -> Iterator[tuple[int, Any]]:
     try:
-        with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
-            results = Parallel(workers, return_as="generator")(delayed(function)(item) for item in items)
-            return list(tqdm(results, desc=label, total=len(items), disable=None, leave=False))
+        with threadpool_limits(job.threads), parallel_config("loky", inner_max_num_threads=job.threads):
+            parallel = Parallel(workers, return_as="generator_unordered")
+            yield from parallel(delayed(_numbered)(job, *entry) for entry in enumerate(items))
     except BrokenExecutor as error:
         raise MachineError(
             f"A worker process died during {label}, most often for lack of memory. "
-            "Run again, with a lower MASTOS_WORKERS if need be."
+            "Run again, with fewer `workers` (MASTOS_WORKERS) if need be."
         ) from error

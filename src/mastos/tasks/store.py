@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mastos.cohort.tables import read_stored, write_table
 from mastos.runtime.errors import InputError, MachineError, Problem, bad_input
 from mastos.runtime.files import atomic, read_json, remove, write_json
 from mastos.runtime.hashing import hash_file
+from mastos.runtime.parts import parts_of
+from mastos.runtime.workers import run_each
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED
 from mastos.tasks.study import COHORTS, StudyTask
@@ -33,6 +36,24 @@ def require_unchanged(row: dict[str, Any], columns: Iterable[str], memo: Path | 
 def reason_of(error: InputError, file: Path) -> str:
     """Without folders, which differ between machines."""
     return " ".join(str(replace(problem, file=Path(problem.file or file).name)) for problem in error.problems)
+
+
+def work_through(
+    work: Callable[[str, dict[str, Any]], None], waiting: dict[str, dict[str, Any]], label: str
+) -> dict[str, str]:
+    """Do each slide's `work`, given its key and row, on the workers. Gives the reason of each key that failed."""
+    # The largest first, so that no worker is left alone with one at the end.
+    jobs = sorted(waiting.items(), key=lambda job: -sum(part.stat().st_size for part in parts_of(Path(job[1]["file"]))))
+    reasons = run_each(partial(_attempt, work), jobs, label, "slides")
+    return {key: reason for (key, _), reason in zip(jobs, reasons, strict=True) if reason}
+
+
+def _attempt(work: Callable[[str, dict[str, Any]], None], job: tuple[str, dict[str, Any]]) -> str:
+    try:
+        work(*job)
+    except InputError as error:
+        return reason_of(error, Path(job[1]["file"]))
+    return ""
 
 
 def prune(store: Path, names: Iterable[str]) -> None:

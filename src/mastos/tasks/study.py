@@ -6,14 +6,15 @@ from pathlib import Path
 from pydantic import Field
 
 from mastos.cohort.settings import CohortSettings
+from mastos.runtime import compute
 from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
-from mastos.runtime.settings import Settings, read_yaml, validate
+from mastos.runtime.settings import read_yaml, validate
 from mastos.tasks.catalog import TASKS, Task, find_task
 
 COHORTS = ("development", "external")
 
 
-class StudyParams(Settings):
+class StudyParams(compute.Compute):
     study: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")
     tasks: tuple[str, ...] = Field(min_length=1)
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -77,6 +78,14 @@ def find_root(start: Path | None = None) -> Path | None:
     return holds[0] if holds else None
 
 
+def adopt_compute(params: Path | None = None) -> None:
+    """For a command that needs no study: work where this params.yaml says, or that of the study around."""
+    path = params or ((root := find_root()) and root / "params.yaml")
+    stated = read_yaml(path) if path else {}
+    own = {name: stated[name] for name in compute.Compute.model_fields if isinstance(stated, dict) and name in stated}
+    compute.adopt(validate(compute.Compute, own, path))
+
+
 def open_study(start: Path | None = None) -> Study:
     """The study that holds `start`, or the working folder."""
     root = find_root(start)
@@ -103,4 +112,5 @@ def open_study(start: Path | None = None) -> Study:
         elif name not in sections:
             problems.append(Problem(f"a section `{name}`", "none", "Copy it from a new study (`mastos init`).", path))
     raise_all(problems)
+    compute.adopt(params)
     return Study(root, params, {name: StudyTask(root, params, TASKS[name], settings[name]) for name in params.tasks})

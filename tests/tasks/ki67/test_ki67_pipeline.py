@@ -13,13 +13,14 @@ from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.nuclei.annotations import Annotations
 from mastos.imaging.nuclei.cells import Cells
 from mastos.imaging.slides.opening import open_slide
+from mastos.models.nuclei.graph import counts_alike
 from mastos.tasks.ki67.accuracy import summary, tally
 from mastos.tasks.ki67.counts import Counted
-from mastos.tasks.ki67.single_pass import read_detector
+from mastos.tasks.ki67.single_pass import in_pytorch, read_detector
 from mastos.tasks.ki67.stored_patches import read_patches
 from tests.support.nuclei import planted, points
 from tests.support.slides import outline, write_geojson, write_svs
-from tests.support.studies import Study
+from tests.support.studies import Study, imported_by
 
 TASK = "ki67"
 ALL = (
@@ -28,6 +29,9 @@ ALL = (
     "features development",
     "features external",
     "patches",
+    "knet",
+    "scnet",
+    "psvit",
     "network",
     "train",
     "predict",
@@ -78,6 +82,19 @@ def test_the_network_counts_alike_through_any_window(trained, tmp_path):
             cells = count_slide(slide, detector, WindowSettings(size_um=size_um), offset_px=offset).cells
             counts.append((cells.positive.sum(), len(cells)))
     assert (np.ptp(counts, axis=0) <= 0.005 * np.min(counts, axis=0)).all()
+
+
+def test_the_int8_graph_counts_as_pytorch_does_and_needs_none(trained, tmp_path):
+    model, slide = trained.outputs / "model", trained.data / "west" / "synthetic-west-005.tiff"
+    assert trained.json("model/single_pass.json")["precision"] == "int8"
+    with open_slide(slide) as opened:
+        fast = read_detector(model)
+        one, other = (
+            count_slide(opened, d, WindowSettings()).cells for d in (fast, replace(fast, logits=in_pytorch(model)))
+        )
+    assert counts_alike([one], [other], 0.46)
+    assert not counts_alike([one], [other[np.arange(len(other)) % 8 > 0]], 0.46)
+    assert "torch" not in imported_by("predict", TASK, slide, "--model", model, "--out", tmp_path)
 
 
 def test_a_new_readers_scores_retrain_and_recount_nothing(study):
@@ -160,8 +177,8 @@ def test_a_region_bounds_what_is_learnt(study, mastos):
 
 def test_a_model_that_does_not_load_fails_no_case(study, mastos, monkeypatch):
     shutil.rmtree(study.outputs / "slides" / "external")
-    monkeypatch.setenv("MASTOS_DEVICE", "abacus")
-    assert "MASTOS_DEVICE" in study.stages(mastos, "predict").err
+    monkeypatch.setenv("MASTOS_DEVICE", "mps")
+    assert study.stages(mastos, "predict").code == 3
 
 
 def test_f1_matches_each_mark_once_and_forgives_uncertain_cells():

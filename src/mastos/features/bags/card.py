@@ -1,9 +1,10 @@
-"""An encoder as it is stored in a study or a bundle: its card, and its weights beside it."""
+"""An encoder as it is stored in a study or a bundle: its card, with its weights and graph beside it."""
 
 from pathlib import Path
 
 from pydantic import JsonValue
 
+from mastos.bundle.graphs import Precision
 from mastos.features.bags.kind import MASTOS, BagKind
 from mastos.features.bags.settings import EncoderSettings, TileSettings
 from mastos.runtime.files import read_json
@@ -12,7 +13,7 @@ from mastos.runtime.settings import Settings, validate
 
 ALGORITHM_VERSION = 1
 """Raise it when a slide would give another bag."""
-CARD_FILE, WEIGHTS_FILE = "encoder.json", "encoder.safetensors"
+CARD_FILE, WEIGHTS_FILE, GRAPH_FILE = "encoder.json", "encoder.safetensors", "encoder.onnx"
 
 
 class EncoderCard(Settings):
@@ -24,21 +25,41 @@ class EncoderCard(Settings):
     cut: str
     features: int
     weights_sha256: str
+    precision: Precision = "fp32"
+    graph_sha256: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return [CARD_FILE, WEIGHTS_FILE, *[GRAPH_FILE] * bool(self.graph_sha256)]
+
+    @property
+    def identity(self) -> dict[str, JsonValue]:
+        """All that decides the features. In fp32 a graph is only a faster way to them."""
+        idle = {"precision"} if self.precision == "fp32" else set()
+        return self.model_dump(mode="json", exclude={"title", "graph_sha256", *idle})
 
     def kind(self, tiles: TileSettings) -> BagKind:
-        recipe = hash_value([ALGORITHM_VERSION, self.model_dump(mode="json", exclude={"title", "weights_sha256"})])
+        stated = {name: value for name, value in self.identity.items() if name not in ("weights_sha256", "precision")}
+        recipe = hash_value([ALGORITHM_VERSION, stated])
         known = {"features": self.features, "weights_sha256": self.weights_sha256, "recipe_sha256": recipe}
-        return _kind(self.title, tiles).model_copy(update=known)
+        return _kind(self.title, self.precision, tiles).model_copy(update=known)
 
 
 def planned_kind(encoder: EncoderSettings, tiles: TileSettings) -> BagKind:
     """As far as it is known before the weights are fetched."""
-    return _kind(encoder.title, tiles)
+    return _kind(encoder.title, encoder.precision, tiles)
 
 
-def _kind(title: str, tiles: TileSettings) -> BagKind:
-    size = tiles.size_px
-    return BagKind(tool=MASTOS, encoder=title, mpp=tiles.mpp, tile_px=size, tile_um=size * tiles.mpp, stain=tiles.stain)
+def _kind(title: str, precision: Precision, tiles: TileSettings) -> BagKind:
+    return BagKind(
+        tool=MASTOS,
+        encoder=title,
+        precision=precision,
+        mpp=tiles.mpp,
+        tile_px=tiles.size_px,
+        tile_um=tiles.size_px * tiles.mpp,
+        stain=tiles.stain,
+    )
 
 
 def read_card(folder: Path) -> EncoderCard | None:

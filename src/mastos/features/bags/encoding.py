@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
-from tqdm import tqdm
 
 from mastos.features.bags.card import ALGORITHM_VERSION, EncoderCard
 from mastos.features.bags.files import write_bag
+from mastos.features.bags.graph_encoder import GraphEncoder
 from mastos.features.bags.settings import TileSettings
 from mastos.imaging.slides.opening import SlideInput, open_slide
 from mastos.imaging.slides.pictures import backdrop, draw_qc
@@ -18,13 +18,12 @@ from mastos.imaging.slides.region import read_region, region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.tiles import Tiles, downsample_to, tiles_over
 from mastos.imaging.slides.tissue import find_tissue
-from mastos.imaging.stain import macenko_matrix
+from mastos.imaging.stain import Stain, macenko_matrix
+from mastos.runtime import compute, job
 from mastos.runtime.arrays import Array, Bools, Floats
 from mastos.runtime.errors import InputError, MachineError, bad_input
 from mastos.runtime.prefetch import prefetched
-
-if TYPE_CHECKING:
-    from mastos.features.bags.encoder import Encoder
+from mastos.runtime.progress import progress
 
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
 _TILES_FOR_STAIN = 64
@@ -48,19 +47,30 @@ class SlideRecipe:
     folder: Path
     tiles: TileSettings
 
-    @cached_property
-    def encoder(self) -> "Encoder":
+    def identity(self) -> dict[str, object]:
+        return {"algorithm_version": ALGORITHM_VERSION, "encoder": self.card.identity, "tiles": self.tiles.model_dump()}
+
+
+class TileEncoder(Protocol):
+    batch: int
+    keeps_cores_busy: bool
+
+    def begin(self, tiles: Array, stain: Stain | None) -> Any:
+        """Runs in the threads that read. `tiles` are N × height × width × RGB bytes."""
+
+    def finish(self, begun: Any) -> Floats: ...
+
+
+def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
+    try:
+        if card.graph_sha256 and (card.precision == "int8" or compute.on_cpu()):
+            return GraphEncoder(card, folder)
         from mastos.features.bags.encoder import Encoder
 
-        try:
-            return Encoder(self.card, self.folder)
-        except InputError as error:
-            # It is loaded for the first slide with tiles, which is not to blame.
-            raise MachineError(str(error)) from None
-
-    def identity(self) -> dict[str, object]:
-        encoder = self.card.model_dump(mode="json", exclude={"title"})
-        return {"algorithm_version": ALGORITHM_VERSION, "encoder": encoder, "tiles": self.tiles.model_dump()}
+        return Encoder(card, folder)
+    except InputError as error:
+        # It is loaded for the first slide with tiles, which is not to blame.
+        raise MachineError(str(error)) from None
 
 
 def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> None:
@@ -99,28 +109,31 @@ def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, jo
     def read(index: int) -> Array | None:
         return slide.read(tiles.box(index), size)
 
-    encoder, stain = recipe.encoder, _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
+    def begin(batch: range) -> tuple[list[bool], Any]:
+        stack = [read(index) for index in batch]
+        whole = [tile for tile in stack if tile is not None]
+        return [tile is not None for tile in stack], encoder.begin(np.stack(whole), stain) if whole else None
+
+    encoder = job.loaded(recipe.card.identity, partial(_load_encoder, recipe.card, recipe.folder))
+    stain = _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
     journal.parent.mkdir(parents=True, exist_ok=True)
     with journal.open("ab") as stream:
         done = stream.tell() // (4 * width * encoder.batch) * encoder.batch
         stream.truncate(4 * width * done)
         batches = [range(start, min(start + encoder.batch, count)) for start in range(done, count, encoder.batch)]
-        with (
-            prefetched(lambda batch: [read(index) for index in batch], batches) as stacks,
-            tqdm(desc="tiles", total=count, initial=done, disable=None, leave=False, delay=1) as progress,
-        ):
-            for stack in stacks:
-                rows = np.full((len(stack), width), np.nan, np.float32)
-                if whole := [tile for tile in stack if tile is not None]:
-                    rows[[tile is not None for tile in stack]] = encoder(np.stack(whole), stain)
+        with prefetched(begin, batches, 1 if encoder.keeps_cores_busy else job.threads()) as begun:
+            label = f"tiles of {slide.path.name}"
+            for readable, own in progress(begun, label, count, done, size=lambda entry: len(entry[0])):
+                rows = np.full((len(readable), width), np.nan, np.float32)
+                if any(readable):
+                    rows[readable] = encoder.finish(own)
                 stream.write(rows.tobytes())
                 stream.flush()
-                progress.update(len(stack))
     features = np.memmap(journal, np.float32, "r", shape=(count, width))
     return features, ~np.isnan(features[:, 0])
 
 
-def _stain(slide: Slide, read: Callable[[int], Array | None], count: int, glass: Floats) -> tuple[Floats, Floats]:
+def _stain(slide: Slide, read: Callable[[int], Array | None], count: int, glass: Floats) -> Stain:
     spread = np.unique(np.linspace(0, count - 1, _TILES_FOR_STAIN).astype(int))
     sample = [tile[::3, ::3] for tile in map(read, spread.tolist()) if tile is not None]
     if not sample or (matrix := macenko_matrix(np.stack(sample), glass)) is None:

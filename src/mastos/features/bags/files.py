@@ -112,6 +112,7 @@ def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float |
         tile_px=tile_px,
         tile_um=tile_um,
         stain=stated.get("stain"),
+        precision=stated.get("precision") if tool == MASTOS else None,
     )
 
 

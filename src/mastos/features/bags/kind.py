@@ -21,6 +21,7 @@ class BagKind(Settings):
     tile_px: int | None = None
     tile_um: float | None = None
     stain: str | None = None
+    precision: str | None = None
 
     def __str__(self) -> str:
         size = f"{self.tile_px} px at {self.mpp:.3g} µm/px" if self.mpp else self.tile_um and f"{self.tile_um:.0f} µm"
@@ -29,6 +30,7 @@ class BagKind(Settings):
             self.features and f"{self.features} features",
             f"tiles of {size or 'an unrecorded scale'}",
             self.stain == "macenko" and "Macenko normalisation",
+            self.precision == "int8" and "int8",
         ]
         return f"{self.tool} bags ({', '.join(str(part) for part in parts if part)})"
 
@@ -47,6 +49,8 @@ class BagKind(Settings):
             own, theirs = getattr(self, field), getattr(other, field)
             if None not in (own, theirs) and own != theirs:
                 return said
+        if (self.precision == "int8") != (other.precision == "int8"):
+            return "precision"
         tolerance = 1e-6 if self.tool == MASTOS else _SCALE_TOLERANCE
         if self.tile_um and other.tile_um and not math.isclose(self.tile_um, other.tile_um, rel_tol=tolerance):
             return "scale"

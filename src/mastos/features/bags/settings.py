@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from mastos.bundle.graphs import Precision
 from mastos.runtime.settings import Settings
 
 CLAM_ENCODER = "resnet50.tv_in1k"
@@ -17,6 +18,8 @@ class EncoderSettings(Settings):
     """Where a convolutional network is cut. `auto` is layer3 for CLAM's encoder, and `last` for any other."""
     options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
     """Passed to `timm.create_model`."""
+    precision: Precision = "fp32"
+    """int8 runs on the CPU. Its bags do not mix with those of fp32."""
 
     @property
     def cut(self) -> str:

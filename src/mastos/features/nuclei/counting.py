@@ -9,20 +9,21 @@ import shapely
 from PIL import Image
 from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
-from tqdm import tqdm
 
 from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
-from mastos.imaging.nuclei.cells import Cells, Detector
+from mastos.imaging.nuclei.cells import Cells, Detector, Found
 from mastos.imaging.nuclei.seams import Seams, Span, spans
 from mastos.imaging.slides.region import region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.tiles import downsample_to
 from mastos.imaging.slides.tissue import Tissue, find_tissue
-from mastos.runtime.arrays import Array, Bools
+from mastos.runtime import job
+from mastos.runtime.arrays import Bools
 from mastos.runtime.errors import bad_input
 from mastos.runtime.memory import release_free_memory
 from mastos.runtime.prefetch import prefetched
+from mastos.runtime.progress import progress
 
 ALGORITHM_VERSION = 1
 """Raise it when the same weights would count a slide otherwise."""
@@ -54,23 +55,23 @@ def count_slide(
     zoom = scale / overview.downsample
     windows = list(_windows(slide.size_at(scale), settings, detector.mpp, offset_px, wanted, zoom))
 
-    def read(window: tuple[Span, Span]) -> tuple[Array, Bools]:
+    def look(window: tuple[Span, Span]) -> tuple[Found, Bools]:
         (left, _, _, right), (top, _, _, bottom) = window
-        return slide.salvage((left, top), (right - left, bottom - top), scale)
+        pixels, damaged = slide.salvage((left, top), (right - left, bottom - top), scale)
+        return detector(pixels, tissue.glass), damaged
 
     seams, tumour, lost = Seams(detector.mpp), None, 0.0
-    with prefetched(read, windows) as pictures:
-        progress = tqdm(windows, desc="windows", disable=None, leave=False, delay=1)
-        for number, ((across, down), (pixels, damaged)) in enumerate(zip(progress, pictures, strict=True)):
+    with prefetched(look, windows, job.threads()) as looked:
+        results = zip(windows, progress(looked, f"windows of {slide.path.name}", len(windows)), strict=True)
+        for number, ((across, down), (found, damaged)) in enumerate(results):
             if number % _WINDOWS_A_RELEASE == 0:
                 release_free_memory()
-            found = detector(pixels, tissue.glass)
             seams.add(found.cells[~found.cells.on(damaged)], across, down)
-            own = _on_overview(across, down, zoom)
-            lost += (_shrunk(damaged, pixels, across, down, own) & wanted[own]).sum() if damaged.any() else 0
+            own = _on_overview(across, down, zoom, wanted)
+            lost += (_shrunk(damaged, across, down, own) & wanted[own]).sum() if damaged.any() else 0
             if found.tumour is not None:
                 tumour = np.zeros_like(wanted) if tumour is None else tumour
-                tumour[own] = _shrunk(found.tumour, pixels, across, down, own)
+                tumour[own] = _shrunk(found.tumour, across, down, own)
     if (damaged_share := lost / max(wanted.sum(), 1)) > _MOST_DAMAGED and lost * overview.mpp**2 > 256**2:
         found_damage = f"{damaged_share:.0%} of its tissue damaged"
         raise bad_input("a readable slide", found_damage, "Copy or scan it again.", slide.path)
@@ -91,19 +92,22 @@ def _windows(
     )
     for down in rows:
         for across in columns:
-            if wanted[_on_overview(across, down, zoom)].any():
+            if wanted[_on_overview(across, down, zoom, wanted)].any():
                 yield across, down
 
 
-def _on_overview(across: Span, down: Span, zoom: float) -> tuple[slice, slice]:
-    """A window's own part."""
-    rows, columns = (slice(int(a * zoom + 1e-6), math.ceil(b * zoom - 1e-6)) for _, a, b, _ in (down, across))
+def _on_overview(across: Span, down: Span, zoom: float, overview: Bools) -> tuple[slice, slice]:
+    """A window's own part. The last may end beyond the overview, as each scale rounds the slide's size up."""
+    rows, columns = (
+        slice(min(int(a * zoom + 1e-6), side - 1), min(math.ceil(b * zoom - 1e-6), side))
+        for (_, a, b, _), side in zip((down, across), overview.shape, strict=True)
+    )
     return rows, columns
 
 
-def _shrunk(mask: Bools, pixels: Array, across: Span, down: Span, own: tuple[slice, slice]) -> Bools:
+def _shrunk(mask: Bools, across: Span, down: Span, own: tuple[slice, slice]) -> Bools:
     """The own part of a mask that spans the window, in the overview's pixels."""
-    x, y = mask.shape[1] / pixels.shape[1], mask.shape[0] / pixels.shape[0]
+    x, y = mask.shape[1] / (across[3] - across[0]), mask.shape[0] / (down[3] - down[0])
     box = ((across[1] - across[0]) * x, (down[1] - down[0]) * y, (across[2] - across[0]) * x, (down[2] - down[0]) * y)
     size = (own[1].stop - own[1].start, own[0].stop - own[0].start)
     box = (box[0], box[1], min(box[2], mask.shape[1]), min(box[3], mask.shape[0]))

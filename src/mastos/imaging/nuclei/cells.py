@@ -109,4 +109,5 @@ class Detector(Protocol):
     def finds(self) -> str:
         """`tumour nuclei`, or `all nuclei`."""
 
-    def __call__(self, pixels: Array, glass: Floats) -> Found: ...
+    def __call__(self, pixels: Array, glass: Floats) -> Found:
+        """Several threads may call it at once."""

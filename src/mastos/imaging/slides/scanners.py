@@ -1,12 +1,16 @@
 """Scanners' own formats, through OpenSlide or, for KFBIO's, through kfbslide, which has the same interface."""
 
 import re
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from PIL import Image
 
+from mastos.imaging.slides.jpeg_tiles import JpegTiles, jpeg_levels
 from mastos.imaging.slides.source import Box, Level
 from mastos.runtime.errors import MachineError
 from mastos.runtime.parts import parts_of
@@ -30,7 +34,11 @@ class ScannerSource:
     def __init__(self, path: Path, open_handle: Callable[[str], Any]) -> None:
         self.path, self._open = path, open_handle
         self._storage_is_sound = False
-        self._handle = handle = self._twice(lambda: open_handle(str(path)))
+        handle = self._twice(lambda: open_handle(str(path)))
+        self._idle, self._properties = [handle], dict(handle.properties)
+        self._is_plain_tiff = self._properties.get("openslide.vendor") in ("aperio", "generic-tiff")
+        self._chosen: dict[int, JpegTiles | None] = {}
+        self._choosing = threading.Lock()
         self.levels = [
             Level(width, height, downsample)
             for (width, height), downsample in zip(handle.level_dimensions, handle.level_downsamples, strict=True)
@@ -39,7 +47,7 @@ class ScannerSource:
         self.mpp, self.bounds = (mpp[0], mpp[1]) if mpp else None, Box(*bounds) if bounds else None
 
     def _numbers(self, group: str, *names: str) -> list[float]:
-        stated = [self._handle.properties.get(f"openslide.{group}-{name}") for name in names]
+        stated = [self._properties.get(f"openslide.{group}-{name}") for name in names]
         return [] if None in stated else [float(value) for value in stated]
 
     def _twice(self, attempt: Callable[[], T]) -> T:
@@ -57,27 +65,48 @@ class ScannerSource:
         return result
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
+        if (tiles := self._direct(level)) and (pixels := tiles.read(x, y, width, height)) is not None:
+            return Image.fromarray(pixels)
+        return self._twice(lambda: self._through_handle(level, x, y, width, height))
+
+    def _direct(self, level: int) -> JpegTiles | None:
+        """Only a level of a whole-number downsample, since OpenSlide interpolates any other."""
+        with self._choosing:
+            if level not in self._chosen:
+                self._chosen[level], stored = None, self.levels[level]
+                if self._is_plain_tiff and float(stored.downsample).is_integer():
+                    # Whatever goes wrong here, OpenSlide will meet too, and say what it is.
+                    with suppress(Exception):
+                        tiles = jpeg_levels(self.path)[stored.width, stored.height]
+                        if tiles.agrees_with(lambda *box: np.asarray(self._through_handle(level, *box))[..., :3]):
+                            self._chosen[level] = tiles
+            return self._chosen[level]
+
+    def _through_handle(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
+        """After one error, an OpenSlide handle fails every later call. So no two threads share one."""
         downsample = self.levels[level].downsample
-
-        def attempt() -> Image.Image:
-            try:
-                return self._handle.read_region((round(x * downsample), round(y * downsample)), level, (width, height))
-            except Exception:
-                self._reopen()
-                raise
-
-        return self._twice(attempt)
-
-    def _reopen(self) -> None:
-        """After one error, an OpenSlide handle fails every later call."""
         try:
-            spent, self._handle = self._handle, self._open(str(self.path))
+            handle = self._idle.pop()
+        except IndexError:
+            handle = self._reopened()
+        try:
+            image = handle.read_region((round(x * downsample), round(y * downsample)), level, (width, height))
+        except Exception:
+            handle.close()
+            raise
+        self._idle.append(handle)
+        return image
+
+    def _reopened(self) -> Any:
+        try:
+            return self._open(str(self.path))
         except Exception as error:
             raise MachineError(f"{self.path} no longer opens ({error}). Check the storage.") from error
-        spent.close()
 
     def close(self) -> None:
-        self._handle.close()
+        self._chosen.clear()
+        while self._idle:
+            self._idle.pop().close()
 
 
 def open_kfb(path: Path) -> ScannerSource:

@@ -67,8 +67,9 @@ class Slide:
         It is read in pieces, so that neither a missing pyramid nor a damaged tile costs the whole.
         """
         pixels, damaged = np.full((*size[::-1], 3), 255, np.uint8), np.zeros(size[::-1], bool)
-
-        def fill(level: int, x: int, y: int, w: int, h: int) -> None:
+        waiting = [(self._level_for(downsample), 0, 0, *size)]
+        while waiting:
+            level, x, y, w, h = waiting.pop()
             left, top = self.bounds.x + (corner[0] + x) * downsample, self.bounds.y + (corner[1] + y) * downsample
             box = Box(left, top, w * downsample, h * downsample)
             side, single = max(box[2:]) / self._source.levels[level].downsample, max(w, h) == 1
@@ -76,14 +77,11 @@ class Slide:
                 pixels[y : y + h, x : x + w] = piece
             elif side > _SMALLEST_RETRY and not single:
                 across, down = (w // 2, 0) if w >= h else (0, h // 2)
-                fill(level, x, y, across or w, down or h)
-                fill(level, x + across, y + down, w - across, h - down)
+                waiting += [(level, x + across, y + down, w - across, h - down), (level, x, y, across or w, down or h)]
             elif level:
-                fill(level - 1, x, y, w, h)
+                waiting.append((level - 1, x, y, w, h))
             else:
                 damaged[y : y + h, x : x + w] = True
-
-        fill(self._level_for(downsample), 0, 0, *size)
         return pixels, damaged
 
     def _level_for(self, downsample: float) -> int:
@@ -113,9 +111,12 @@ class Slide:
         left, top = math.floor(x) - margin, math.floor(y) - margin
         right, bottom = math.ceil(x + width) + margin, math.ceil(y + height) + margin
         x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, stored.width), min(bottom, stored.height)
-        canvas = Image.new("RGB", (right - left, bottom - top), WHITE)
-        if x0 < x1 and y0 < y1:
-            piece = self._source.read(level, x0, y0, x1 - x0, y1 - y0)
-            canvas.paste(piece, (x0 - left, y0 - top), piece if piece.mode == "RGBA" else None)
+        piece = self._source.read(level, x0, y0, x1 - x0, y1 - y0) if x0 < x1 and y0 < y1 else None
+        if piece and piece.mode == "RGB" and piece.size == (right - left, bottom - top):
+            canvas = piece
+        else:
+            canvas = Image.new("RGB", (right - left, bottom - top), WHITE)
+            if piece:
+                canvas.paste(piece, (x0 - left, y0 - top), piece if piece.mode == "RGBA" else None)
         within = (x - left, y - top, min(x + width - left, canvas.width), min(y + height - top, canvas.height))
         return np.asarray(canvas.resize(size, Image.Resampling.BOX if averages else Image.Resampling.LANCZOS, within))

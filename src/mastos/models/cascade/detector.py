@@ -13,6 +13,7 @@ from mastos.models.cascade.nuclei import NucleusFinder
 from mastos.models.cascade.region import RegionFinder
 from mastos.models.nuclei.thresholds import FAINTEST, even_handed
 from mastos.runtime.arrays import Array, Floats
+from mastos.runtime.device import TURN
 
 # A region's edge may cut through its outermost nuclei.
 _BEYOND_EDGE_UM = 4
@@ -36,6 +37,10 @@ class Cascade:
         return replace(self, thresholds=even_handed(self, patches, self.mpp, _HIGHEST_THRESHOLD, seed))
 
     def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
+        with TURN:
+            return self._find(pixels)
+
+    def _find(self, pixels: Array) -> Found:
         tumour = self.region(pixels, self.mpp)
         wanted = ndimage.maximum_filter(tumour, 2 * round(_BEYOND_EDGE_UM / self.mpp) + 1)
         cells = self.nuclei(pixels, min(self.thresholds), wanted)

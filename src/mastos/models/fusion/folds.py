@@ -10,7 +10,6 @@ from mastos.models.fusion.ensemble import FusionEnsemble
 from mastos.models.fusion.member import Evidence, by_case
 from mastos.models.fusion.training import ARMS, Trained, Views
 from mastos.runtime.arrays import Floats, Ints
-from mastos.runtime.device import network_workers
 from mastos.runtime.workers import run_each
 from mastos.stats.folds import splits
 
@@ -31,7 +30,7 @@ def cross_validate(views: Views, case: Ints, fold: Ints, train: Train) -> CrossV
     """`case` and `fold` are each view's."""
     outer = splits(fold)
     jobs = [*((views.take(known), views.take(held)) for known, held in outer), (views, None)]
-    trained = run_each(train, jobs, "training", most_workers=network_workers())
+    trained = run_each(train, jobs, "training", "training")
     order = np.argsort(np.concatenate([held for _, held in outer]))
     arms = {arm: by_case(np.concatenate([own.arms[arm] for own in trained[:-1]])[order], case) for arm in ARMS}
     parts = (np.concatenate([getattr(own.evidence, f.name) for own in trained[:-1]])[order] for f in fields(Evidence))

@@ -59,7 +59,8 @@ def cross_validate(bags: Bags, numbers: Ints, settings: MilSettings, seed: int) 
     fold, names = codes(numbers), np.unique(numbers).tolist()
     count = len(names)
     pairs = sorted({(min(a, (a + step) % count), max(a, (a + step) % count)) for a in range(count) for step in (1, 2)})
-    results = run_each(partial(_rotations, bags=bags, fold=fold, settings=settings, seed=seed), pairs, "training")
+    rotate = partial(_rotations, bags=bags, fold=fold, settings=settings, seed=seed)
+    results = run_each(rotate, pairs, "networks", "training")
     by_test: list[dict[int, Rotation]] = [{} for _ in names]
     for (a, b), (first, second) in zip(pairs, results, strict=True):
         by_test[a][b], by_test[b][a] = first, second

@@ -16,6 +16,8 @@ class MilSettings(Settings):
     dropout: float = Field(default=0.25, ge=0, lt=1)
     features_a_step: int = Field(default=256, ge=1)
     """Of a tile's features, a training step sees about this many. A thousand would let it learn slides by heart."""
+    tiles_a_step: int | None = Field(default=2048, ge=16)
+    """Of a larger bag, training sees a random sample of this many. A prediction always sees all."""
     tile_dropout: float = Field(default=0.25, ge=0, lt=1)
     clustered_tiles: int = Field(default=8, ge=1)
     """How many of the most attended tiles, and of the least, get a pseudo-label."""

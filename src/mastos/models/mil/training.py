@@ -1,7 +1,7 @@
 """Training one bag network, a bag a step, with early stopping."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from mastos.models.mil.settings import MilSettings
 from mastos.runtime.arrays import Array, Floats, Ints
 from mastos.runtime.device import pick_device
 from mastos.runtime.errors import bad_input
+from mastos.runtime.progress import progress
 
 _TEMPERATURES = 2 ** np.arange(0, 3.5, 0.5)
 _LEAST_GAIN = 1e-3
@@ -54,7 +55,8 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
     """One run, stopped for each validation set on its own: no set has a say in another's epoch."""
     device, random = pick_device(), np.random.default_rng(seed)
     torch.manual_seed(seed)
-    centre, scale = _moments(bags, rows)
+    sampled = replace(bags, load=lambda row: _sample(bags.load(row), settings.tiles_a_step, np.random.default_rng(row)))
+    centre, scale = _moments(sampled, rows)
     network = BagNetwork(len(centre), bags.class_count, settings)
     network.centre, network.scale = torch.from_numpy(centre), torch.from_numpy(scale)
     network.to(device)
@@ -66,7 +68,7 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
     # Weight decay drives unused weights into the denormal range, where a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
-        for epoch in range(1, settings.max_epochs + 1):
+        for epoch in progress(range(1, settings.max_epochs + 1), "epochs, at most", settings.max_epochs):
             running = [n for n, stop in enumerate(best) if not stop.epoch or epoch - stop.epoch <= settings.patience]
             if not running:
                 break
@@ -77,7 +79,7 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
                 network.loss(torch.from_numpy(bag).to(device), int(bags.labels[row])).backward()
                 optimiser.step()
             for n in running if epoch >= first else []:
-                loss = _calibrated_loss(logits_of(network, bags, validations[n]), bags.labels[validations[n]])
+                loss = _calibrated_loss(logits_of(network, sampled, validations[n]), bags.labels[validations[n]])
                 if not np.isfinite(loss):
                     raise bad_input("training that converges", "an infinite loss", "Lower `model.learning_rate`.")
                 if loss < best[n].loss - _LEAST_GAIN:
@@ -90,7 +92,11 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
 def _thinned(bag: Floats, settings: MilSettings, random: np.random.Generator) -> Floats:
     """Without some of its tiles, so that a slide cannot be known by a few odd ones. Small bags stay whole."""
     kept = max(2 * settings.clustered_tiles, round(len(bag) * (1 - settings.tile_dropout)))
-    return bag if kept >= len(bag) else bag[random.choice(len(bag), kept, replace=False)]
+    return _sample(bag, min(kept, settings.tiles_a_step or kept), random)
+
+
+def _sample(bag: Floats, tiles: int | None, random: np.random.Generator) -> Floats:
+    return bag if tiles is None or tiles >= len(bag) else bag[random.choice(len(bag), tiles, replace=False)]
 
 
 def _moments(bags: Bags, rows: Ints) -> tuple[Floats, Floats]:

@@ -1,23 +1,24 @@
 """The single-pass network as a detector: from its maps to cells and a tumour region."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from scipy import ndimage
+from scipy import ndimage, special
 
 from mastos.imaging.nuclei.cells import Cells, Found, Kind
-from mastos.models.nuclei.network import CENTRE, POSITIVE, STRIDE, TUMOUR, SinglePass
 from mastos.models.nuclei.thresholds import FAINTEST
 from mastos.runtime.arrays import Array, Floats
 
-_LARGEST_INPUT_PX = 1280
+STRIDE = 2
+CENTRE, POSITIVE, TUMOUR = range(3)
 _SMOOTHING_UM, _NEAREST_CENTRES_UM = 0.6, 2.5
 
 
 @dataclass(frozen=True)
 class SinglePassDetector:
-    network: SinglePass
+    logits: Callable[[Array], Floats]
+    """The network, in PyTorch or as a graph. It takes one image in a batch, of sides that are multiples of 16."""
     mpp: float
     thresholds: tuple[float, float] = (FAINTEST, FAINTEST)
     """The least height of a positive centre, and of a negative one."""
@@ -25,27 +26,18 @@ class SinglePassDetector:
     """Whether it learnt from drawn outlines, so that its region can overrule its centres."""
     finds: str = "tumour nuclei"
 
-    @torch.inference_mode()
     def maps(self, pixels: Array) -> Floats:
+        """Of logits."""
         height, width = pixels.shape[:2]
         padded = np.pad(pixels, ((0, -height % 16), (0, -width % 16), (0, 0)), "symmetric")
-        batch = torch.from_numpy(padded).to(self.network.mean.device)[None].permute(0, 3, 1, 2).float()
-        # Whatever window was asked for, the network's memory stays bounded.
-        size = [min(side, _LARGEST_INPUT_PX) for side in padded.shape[:2]]
-        if list(padded.shape[:2]) == size:
-            logits = self.network(batch)
-        else:
-            from monai.inferers import sliding_window_inference
-
-            logits = sliding_window_inference(batch, size, 1, self.network, 0.2, "gaussian", sigma_scale=0.08)
-        return logits[0, :, : -(-height // STRIDE), : -(-width // STRIDE)].sigmoid().cpu().numpy()
+        return self.logits(padded[None])[0, :, : -(-height // STRIDE), : -(-width // STRIDE)]
 
     def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
         maps, pixel_um = self.maps(pixels), STRIDE * self.mpp
-        centres = ndimage.gaussian_filter(maps[CENTRE], _SMOOTHING_UM / pixel_um, mode="nearest")
+        centres = ndimage.gaussian_filter(special.expit(maps[CENTRE]), _SMOOTHING_UM / pixel_um, mode="nearest")
         reach = 2 * max(1, int(_NEAREST_CENTRES_UM / pixel_um)) + 1
         y, x = np.nonzero((centres > FAINTEST) & (centres == ndimage.maximum_filter(centres, reach)))
-        positive, height, tumour = maps[POSITIVE][y, x] > 0.5, centres[y, x], maps[TUMOUR] > 0.5
+        positive, height, tumour = maps[POSITIVE][y, x] > 0, centres[y, x], maps[TUMOUR] > 0
         kinds = np.where(positive, Kind.POSITIVE, Kind.NEGATIVE)
         cells = Cells.of(
             np.minimum(_summits(centres, x, y) * STRIDE, np.array(pixels.shape[1::-1]) - 0.5), kinds, height

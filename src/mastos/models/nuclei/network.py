@@ -1,5 +1,6 @@
 """One pass from pixels to tumour region, nucleus centres and their class."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -7,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mastos.models.nuclei.pyramid import Pyramid
+from mastos.runtime.arrays import Array, Floats
+from mastos.runtime.device import TURN, device_of, in_mixed_precision, sent
+from mastos.runtime.errors import is_out_of_memory
 
-STRIDE = 2
-CENTRE, POSITIVE, TUMOUR = range(3)
+_LARGEST_INPUT_PX, _SMALLEST_INPUT_PX = 1280, 320
 _WIDTH = 48
 
 
@@ -26,3 +29,31 @@ class SinglePass(Pyramid):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return functional.pixel_shuffle(self.head(self.levels(pixels)[0]), 2)
+
+
+@dataclass
+class InPyTorch:
+    """The network as a detector calls it. Whatever window was asked for, its memory stays bounded."""
+
+    network: SinglePass
+    largest_px: int = _LARGEST_INPUT_PX
+
+    def __call__(self, pixels: Array) -> Floats:
+        with TURN, torch.inference_mode():
+            device = device_of(self.network)
+            batch = sent(torch.from_numpy(pixels), device).permute(0, 3, 1, 2).float()
+            while True:
+                try:
+                    return in_mixed_precision(lambda: self._logits(batch), device).cpu().numpy()
+                except RuntimeError as error:
+                    if self.largest_px <= _SMALLEST_INPUT_PX or not is_out_of_memory(error):
+                        raise
+                    self.largest_px //= 2
+
+    def _logits(self, batch: Tensor) -> Tensor:
+        if max(batch.shape[2:]) <= self.largest_px:
+            return self.network(batch)
+        from monai.inferers import sliding_window_inference
+
+        size = [min(side, self.largest_px) for side in batch.shape[2:]]
+        return sliding_window_inference(batch, size, 1, self.network, 0.2, "gaussian", sigma_scale=0.08)

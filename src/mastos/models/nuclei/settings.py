@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from mastos.bundle.graphs import Precision
 from mastos.runtime.settings import Settings
 
 
@@ -14,3 +15,5 @@ class SinglePassSettings(Settings):
     batch: int = Field(default=4, ge=2)
     crop_px: int = Field(default=176, ge=64, le=1024, multiple_of=16)
     learning_rate: float = Field(default=4e-3, gt=0, lt=1)
+    precision: Precision = "int8"
+    """Of the backbone on a CPU. A network that would count otherwise in int8 stays in fp32."""

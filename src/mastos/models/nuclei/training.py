@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from mastos.imaging.nuclei.patches import Patch
 from mastos.models.nuclei.augmentation import IMAGE, TARGETS, augmentation
-from mastos.models.nuclei.detector import SinglePassDetector
-from mastos.models.nuclei.network import STRIDE, SinglePass
+from mastos.models.nuclei.detector import STRIDE, SinglePassDetector
+from mastos.models.nuclei.network import InPyTorch, SinglePass
 from mastos.models.nuclei.settings import SinglePassSettings
 from mastos.models.nuclei.survey import PATCHES_IN_MEMORY, Survey
 from mastos.models.nuclei.targets import targets_of
@@ -39,7 +39,7 @@ def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSet
             for images, targets in _batches(patches, survey.chance, settings, seed)
         )
         optimise(network, losses, steps, 2 * settings.learning_rate, (network.backbone, settings.learning_rate))
-    detector = SinglePassDetector(network, settings.mpp, within_tumour=bool(survey.outlined.any()))
+    detector = SinglePassDetector(InPyTorch(network), settings.mpp, within_tumour=bool(survey.outlined.any()))
     return replace(detector, thresholds=even_handed(detector, patches, settings.mpp, _HIGHEST_THRESHOLD, seed))
 
 

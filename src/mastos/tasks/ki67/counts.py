@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from mastos.bundle.weights import read_weights, write_weights
 from mastos.features.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
@@ -18,14 +17,15 @@ from mastos.imaging.slides.opening import open_slide
 from mastos.imaging.slides.region import read_region
 from mastos.imaging.stain import H_DAB, optical_density
 from mastos.report.gallery import file_name
+from mastos.runtime import job
 from mastos.runtime.arrays import Bools
-from mastos.runtime.errors import InputError
+from mastos.runtime.errors import InputError, MachineError
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.ki67.evidence import write_evidence
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.slides import slide_identity, slide_input
-from mastos.tasks.store import reason_of, require_unchanged
+from mastos.tasks.store import require_unchanged, work_through
 
 PINK = "share that is pink"
 LISTED = ["case_id", "image", "key", "status", "reason"]
@@ -41,9 +41,13 @@ class Counter:
     """None where no pictures or GeoJSON are wanted."""
     synthetic: bool = False
 
-    @cached_property
+    @property
     def detector(self) -> Detector:
-        return self.load()
+        try:
+            return job.loaded(self.identity, self.load)
+        except InputError as error:
+            # A model that does not load is no fault of the slide.
+            raise MachineError(str(error)) from None
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -73,26 +77,23 @@ def count_rows(
 ) -> pd.DataFrame:
     """A row for each of `rows`, with its status and its key in `store`. `named` keys start with the slide's name."""
     store.mkdir(parents=True, exist_ok=True)
-    listed, new = [], 0
-    for row in tqdm(rows.to_dict("records"), desc="slides", disable=None, leave=False):
-        path, key, reason = Path(row["file"]), counter.key(row), ""
-        key = f"{file_name(path.stem)}-{key[:10]}" if named else key
-        if not (store / f"{key}.json").exists():
-            require_unchanged(row, ("file", "region"), memo)
-            # Outside the `try`: a model that does not load is no fault of the slide.
-            _ = counter.detector
-            try:
-                _count(row, counter, store, key)
-                new += 1
-            except InputError as error:
-                reason = reason_of(error, path)
-        listed.append((row["case_id"], path.name, key, FAILED if reason else OK, reason))
+    keyed = [
+        (f"{file_name(Path(row['file']).stem)}-{counter.key(row)[:10]}" if named else counter.key(row), row)
+        for row in rows.to_dict("records")
+    ]
+    waiting = {key: row for key, row in keyed if not (store / f"{key}.json").exists()}
+    reasons = work_through(partial(_count, counter, store, memo), waiting, "slides")
+    listed = [
+        (row["case_id"], Path(row["file"]).name, key, FAILED if key in reasons else OK, reasons.get(key, ""))
+        for key, row in keyed
+    ]
     table = pd.DataFrame(listed, columns=LISTED, dtype=str)
-    table.attrs["new"] = new
+    table.attrs["new"] = len(waiting) - len(reasons)
     return table
 
 
-def _count(row: dict[str, Any], counter: Counter, store: Path, key: str) -> None:
+def _count(counter: Counter, store: Path, memo: Path | None, key: str, row: dict[str, Any]) -> None:
+    require_unchanged(row, ("file", "region"), memo)
     given = slide_input(row)
     with open_slide(given.file, given.mpp) as slide:
         region = read_region(given.region, slide.bounds) if given.region else None

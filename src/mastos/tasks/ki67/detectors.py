@@ -20,17 +20,19 @@ def model_counter(params: Params, folder: Path, synthetic: bool) -> Counter:
     if params.model == "deconvolution":
         return baseline_counter(params, params.score.hot_spot_cells)
 
-    def load() -> Detector:
-        if params.model == "cascade":
-            from mastos.tasks.ki67 import cascade
-
-            return cascade.read_detector(folder)
-        from mastos.tasks.ki67 import single_pass
-
-        return single_pass.read_detector(folder)
-
-    identity = [hash_file(folder / name) for name in NETWORK_FILES[params.model]]
+    identity = [hash_file(folder / name) for name in NETWORK_FILES[params.model] if (folder / name).exists()]
+    load = partial(_read_detector, params.model, folder)
     return Counter(identity, load, params.windows, params.score.hot_spot_cells, synthetic)
+
+
+def _read_detector(model: str, folder: Path) -> Detector:
+    if model == "cascade":
+        from mastos.tasks.ki67 import cascade
+
+        return cascade.read_detector(folder)
+    from mastos.tasks.ki67 import single_pass
+
+    return single_pass.read_detector(folder)
 
 
 def describe(params: Params) -> str:

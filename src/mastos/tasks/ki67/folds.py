@@ -24,8 +24,6 @@ def unseen_by(networks: Path, fold: str) -> Path:
 
 
 def train_each(run: StudyTask, folder: Path, train: Train) -> None:
-    from mastos.runtime.device import network_workers
-
     store = run.output("patches")
     patches = read_stored(store / "index.csv").astype({"positive": int, "negative": int})
     sets = {ALL_CASES: patches} | {
@@ -37,7 +35,7 @@ def train_each(run: StudyTask, folder: Path, train: Train) -> None:
             remedy = "Mark both classes for more patients, or set `ki67.model: deconvolution`."
             raise bad_input("marked positive and negative cells to learn from", found, remedy, run.data)
     jobs = [(folder / name, read_patches([store / patch for patch in own["patch"]])) for name, own in sets.items()]
-    seconds = run_each(partial(_timed, train), jobs, "networks", most_workers=network_workers())
+    seconds = run_each(partial(_timed, train), jobs, "networks", "training")
     print("Trained " + ", ".join(f"{name} in {taken:.0f} s" for name, taken in zip(sets, seconds, strict=True)) + ".")
 
 

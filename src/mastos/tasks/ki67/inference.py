@@ -1,6 +1,5 @@
 """From cases to scores with a bundle. Validation, `mastos predict` and MLflow serving all come here."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from mastos.cohort.tables import Table, read_stored
 from mastos.features.nuclei.counting import ALGORITHM_VERSION
 from mastos.imaging.slides.opening import lacks_scale
 from mastos.report.slide_pages import write_count_page
+from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.ki67.counts import count_rows
 from mastos.tasks.ki67.detectors import describe, model_counter
@@ -68,8 +68,8 @@ class Predictor:
 
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
         """With `pictures`, the counts are kept there too, so that a second run does not count them again."""
-        with tempfile.TemporaryDirectory() as scratch:
-            listed = count_rows(rows, self.counter, store := pictures or Path(scratch), named=True)
+        with scratch_folder() as scratch:
+            listed = count_rows(rows, self.counter, store := pictures or scratch, named=True)
             table = predictions_table(rows, *score_cases(listed, store, self.params.score), self.synthetic, COLUMNS)
         if pictures:
             write_count_page(pictures, listed, table)

@@ -12,7 +12,7 @@ from mastos.runtime.settings import Settings
 from mastos.tasks.study import StudyTask
 
 NETWORK_FILES: dict[str, tuple[str, ...]] = {
-    "single_pass": ("single_pass.json", "single_pass.safetensors"),
+    "single_pass": ("single_pass.json", "single_pass.safetensors", "single_pass.onnx"),
     "cascade": (
         "cascade.json",
         *(f"{part}.{kind}" for part in ("knet", "scnet", "psvit") for kind in ("json", "safetensors")),

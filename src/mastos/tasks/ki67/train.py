@@ -32,7 +32,8 @@ def run(study_task: StudyTask) -> None:
 
     def write_files(folder: Path) -> None:
         for name in NETWORK_FILES[params.model]:
-            shutil.copyfile(networks / ALL_CASES / name, folder / name)
+            if (networks / ALL_CASES / name).exists():
+                shutil.copyfile(networks / ALL_CASES / name, folder / name)
 
     write_bundle(study_task.output("model"), card, write_files)
     parts = []

@@ -1,7 +1,6 @@
 """From cases to predictions with a bundle. Validation, `mastos predict` and MLflow serving all come here."""
 
 import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mastos.cohort.tables import Table
 from mastos.features.lesion import ALGORITHM_VERSION
 from mastos.imaging.formats import has_no_scale
 from mastos.report.gallery import EXPLANATIONS, file_name, write_gallery
+from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.mammo.lesions import COLUMNS, NUMBERS, read_lesions
 from mastos.tasks.mammo.measured import case_features, measure, readable
@@ -78,11 +78,11 @@ class Predictor:
         return features.set_axis([*(PREFIX + name for name in self.names), "file_sha256"], axis=1)
 
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
-        with tempfile.TemporaryDirectory() as scratch:
-            measured = measure(rows, self.recipe, Path(scratch))
+        with scratch_folder() as scratch:
+            measured = measure(rows, self.recipe, scratch)
             if pictures and self.reads_images:
-                self._keep_pictures(measured, Path(scratch), pictures, any_synthetic(rows))
-            return self._classify(rows, measured.assign(store=Path(scratch)), pictures)
+                self._keep_pictures(measured, scratch, pictures, any_synthetic(rows))
+            return self._classify(rows, measured.assign(store=scratch), pictures)
 
     def predict_cohort(self, run: StudyTask, cohort: str) -> pd.DataFrame:
         rows = read_manifest(run, cohort)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ from PIL import Image
 
 from mastos.bundle.weights import read_weights, write_weights
 from mastos.cohort.feature_table import PREFIX
-from mastos.features.lesion import ALGORITHM_VERSION, Lesion, measure
+from mastos.features.lesion import ALGORITHM_VERSION, Lesion, Measurement, measure
 from mastos.features.settings import LesionSettings
+from mastos.imaging.mammogram import read_mammogram
 from mastos.imaging.overlay import draw_overlay
 from mastos.imaging.settings import CropSettings
 from mastos.runtime.arrays import Floats
@@ -25,8 +26,8 @@ from mastos.tasks.mammo.lesions import lesion_arguments
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import reason_of, require_unchanged
 
-# A new process spends about as long importing MONAI as it needs for this many lesions.
-_LESIONS_A_WORKER = 25
+# A new process spends about as long importing MONAI as it needs for this many mammograms.
+_IMAGES_A_WORKER = 25
 _CROP = ".crop.safetensors"
 
 
@@ -37,23 +38,28 @@ def _key(row: dict[str, Any], settings: LesionSettings, crop: CropSettings | Non
     return hash_value([ALGORITHM_VERSION, settings.model_dump(), described, crop and crop.model_dump()])[:24]
 
 
-def _measure_one(
-    job: tuple[str, dict[str, Any]], settings: LesionSettings, crop: CropSettings | None, store: Path
-) -> str:
-    """Store the lesion's results, or return why there are none."""
-    key, row = job
-    lesion = Lesion(**lesion_arguments(row))
-    require_unchanged(row, ("file", "mask"))
-    try:
-        result = measure(lesion, settings, crop)
-    except InputError as error:
-        return reason_of(error, lesion.file)
+def _measure_image(
+    lesions: dict[str, dict[str, Any]], settings: LesionSettings, crop: CropSettings | None, store: Path
+) -> dict[str, str]:
+    """Store the results of one mammogram's lesions, by their keys. Gives the reason of each that has none."""
+    read, reasons = cache(read_mammogram), {}
+    require_unchanged(next(iter(lesions.values())), ["file"])
+    for key, row in lesions.items():
+        require_unchanged(row, ["mask"])
+        try:
+            _store(measure(Lesion(**lesion_arguments(row)), settings, crop, read), store, key)
+        except InputError as error:
+            reasons[key] = reason_of(error, Path(row["file"]))
+    return reasons
+
+
+def _store(result: Measurement, store: Path, key: str) -> None:
     for name, picture in (
         (f"{key}.png", draw_overlay(result.patch)),
         (f"{key}.mask.png", Image.fromarray(result.mask)),
     ):
         with atomic(store / name) as temporary:
-            picture.save(temporary)
+            picture.save(temporary, compress_level=1)
     if result.surroundings is not None:
         with atomic(store / f"{key}{_CROP}") as temporary:
             write_weights(temporary, {"crop": result.surroundings})
@@ -62,23 +68,22 @@ def _measure_one(
         {name: value if abs(value) < float("inf") else None for name, value in f.items()} for f in result.features
     ]
     write_json(store / f"{key}.json", values)
-    return ""
 
 
 def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSettings | None, store: Path) -> pd.DataFrame:
     """A row for each image and each mask variant (0 is the mask itself): status, overlay and features."""
     records = rows.to_dict("records")
     keys = [_key(row, settings, crop) for row in records]
-    jobs = [(key, row) for key, row in zip(keys, records, strict=True) if not (store / f"{key}.json").exists()]
+    by_image: dict[str, dict[str, dict[str, Any]]] = {}
+    for key, row in zip(keys, records, strict=True):
+        if not (store / f"{key}.json").exists():
+            by_image.setdefault(row["file"], {})[key] = row
     store.mkdir(parents=True, exist_ok=True)
-    reasons = iter(
-        run_each(partial(_measure_one, settings=settings, crop=crop, store=store), jobs, "lesions", _LESIONS_A_WORKER)
-    )
-    attempted = {key for key, _ in jobs}
-
+    work, images = partial(_measure_image, settings=settings, crop=crop, store=store), list(by_image.values())
+    reasons = dict(zip(by_image, run_each(work, images, "mammograms", per_worker=_IMAGES_A_WORKER), strict=True))
     measured = []
     for key, row in zip(keys, records, strict=True):
-        reason = next(reasons) if key in attempted else ""
+        reason = reasons.get(row["file"], {}).get(key, "")
         about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "reason": reason}
         about |= {"status": FAILED, "overlay": ""} if reason else {"status": OK, "overlay": f"{key}.png"}
         variants: list[dict[str, float | None]] = [{}] if reason else read_json(store / f"{key}.json")
@@ -89,7 +94,7 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSetting
         if measured
         else pd.DataFrame(columns=["case_id", "image", "reason", "status", "overlay", "variant"])
     )
-    frame.attrs["new"] = len(jobs)
+    frame.attrs["new"] = sum(map(len, images))
     return frame
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy.stats import rankdata
-from tqdm import tqdm
 
 from mastos.bundle.bundle import Bundle
 from mastos.cohort.tables import write_table
@@ -28,6 +27,7 @@ from mastos.runtime.arrays import Floats
 from mastos.runtime.errors import InputError, bad_input
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
+from mastos.runtime.progress import progress
 from mastos.tasks.slide_subtype.bags import bag_path, usable_bags
 from mastos.tasks.slide_subtype.settings import ExplainSettings
 from mastos.tasks.slides import stated_mpp
@@ -62,7 +62,7 @@ class Explainer:
     ) -> Iterator[Any]:
         answers = predictions.set_index("case_id").to_dict("index")
         usable = usable_bags(rows, listed)
-        for case, own in tqdm(usable.groupby("case_id", sort=False), desc="heat maps", disable=None, leave=False):
+        for case, own in progress(usable.groupby("case_id", sort=False), "heat maps", usable["case_id"].nunique()):
             answer, slides = answers[case], own.to_dict("records")
             about = {column: answer.get(column, "") for column in _TOP_COLUMNS[1:7]} | {"case_id": case}
             about["probability"] = float(answer[f"p_{answer['predicted']}"])

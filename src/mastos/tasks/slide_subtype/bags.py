@@ -1,12 +1,12 @@
 """A cohort's bags. Each slide is encoded once, under a key of its content and settings."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
-from tqdm import tqdm
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.features.bags.card import read_card
@@ -15,13 +15,13 @@ from mastos.features.bags.files import is_bag, read_features, read_header
 from mastos.features.bags.kind import BagKind
 from mastos.features.bags.settings import TileSettings
 from mastos.runtime.arrays import Floats
-from mastos.runtime.errors import InputError, bad_input
+from mastos.runtime.errors import bad_input
 from mastos.runtime.files import read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.predictions import FAILED, OK, case_status
 from mastos.tasks.slide_subtype.inputs import header_of
 from mastos.tasks.slides import slide_identity, slide_input
-from mastos.tasks.store import Recipe, reason_of, require_unchanged
+from mastos.tasks.store import Recipe, require_unchanged, work_through
 
 _COLUMNS = ["case_id", "image", "key", "status", "reason", "tiles", "unreadable_tiles"]
 
@@ -54,7 +54,8 @@ def encode_to(row: dict[str, Any], recipe: SlideRecipe, bag: Path, picture: Path
             lock.unlink(missing_ok=True)
 
 
-def _summarise(row: dict[str, Any], recipe: SlideRecipe | None, store: Path, key: str) -> None:
+def _summarise(recipe: SlideRecipe | None, store: Path, memo: Path | None, key: str, row: dict[str, Any]) -> None:
+    require_unchanged(row, ("file", "region"), memo)
     path = Path(row["file"])
     if not is_bag(path):
         if recipe is None:
@@ -70,25 +71,25 @@ def _summarise(row: dict[str, Any], recipe: SlideRecipe | None, store: Path, key
 def make_bags(rows: pd.DataFrame, recipe: SlideRecipe | None, store: Path, memo: Path | None = None) -> pd.DataFrame:
     """A row for each of `rows`: its status, its key in `store`, and its mean features."""
     store.mkdir(parents=True, exist_ok=True)
-    listed, new = [], 0
-    for row in tqdm(rows.to_dict("records"), desc="slides", disable=None, leave=False):
-        key = bag_key(row, recipe)
+    keyed = [(bag_key(row, recipe), row) for row in rows.to_dict("records")]
+    waiting = {
+        key: row
+        for key, row in keyed
+        if not ((store / f"{key}.json").exists() and (is_bag(row["file"]) or (store / f"{key}.h5").exists()))
+    }
+    reasons, listed = work_through(partial(_summarise, recipe, store, memo), waiting, "slides"), []
+    for key, row in keyed:
         about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "key": key}
-        if not ((store / f"{key}.json").exists() and (is_bag(row["file"]) or (store / f"{key}.h5").exists())):
-            require_unchanged(row, ("file", "region"), memo)
-            try:
-                _summarise(row, recipe, store, key)
-            except InputError as error:
-                listed.append(about | {"status": FAILED, "reason": reason_of(error, Path(row["file"]))})
-                continue
-            new += 1
+        if key in reasons:
+            listed.append(about | {"status": FAILED, "reason": reasons[key]})
+            continue
         summary = read_json(store / f"{key}.json")
         about |= {"status": OK, "reason": ""} | {name: str(summary[name]) for name in _COLUMNS[-2:]}
         listed.append(about | {f"{PREFIX}feature {n}": value for n, value in enumerate(summary["mean"])})
     table = pd.DataFrame(listed)
     table = table.reindex(columns=[*_COLUMNS, *table.columns.difference(_COLUMNS, sort=False)])
     table[_COLUMNS] = table[_COLUMNS].astype(str).fillna("")
-    table.attrs["new"] = new
+    table.attrs["new"] = len(waiting) - len(reasons)
     return table
 
 

@@ -1,16 +1,24 @@
 """`mastos encode`: slides to bags in a folder, with or without a study."""
 
-import tempfile
-from collections.abc import Iterator
+import os
+from functools import partial
 from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+from platformdirs import user_cache_path
 
 from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import Table
+from mastos.features.bags.card import ALGORITHM_VERSION, read_card
 from mastos.features.bags.encoding import SlideRecipe
 from mastos.features.bags.files import BagHeader, is_bag, read_header
 from mastos.features.bags.settings import EncoderSettings, TileSettings
 from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
+from mastos.runtime.files import atomic
+from mastos.runtime.hashing import hash_files, hash_value
 from mastos.runtime.settings import read_yaml, validate
+from mastos.runtime.workers import run_each
 from mastos.tasks.slide_subtype.bags import bag_key, encode_to
 from mastos.tasks.slide_subtype.settings import Params
 from mastos.tasks.slides import read_slides
@@ -18,7 +26,7 @@ from mastos.tasks.slides import read_slides
 
 def encode_all(
     table: Table, encoder: EncoderSettings, tiles: TileSettings, root: Path, out: Path
-) -> Iterator[tuple[Path, BagHeader | InputError]]:
+) -> dict[Path, BagHeader | InputError]:
     """Each slide's bag, with its header or with why there is none. One that is already there is not made again."""
     problems: list[Problem] = []
     rows = read_slides(table, problems)
@@ -28,24 +36,41 @@ def encode_all(
     problems += table.problems(rows["file"][rows["file"].map(is_bag)], "file", "a slide, not a bag", "Leave it out.")
     raise_all(problems)
 
-    from mastos.features.bags.encoder import fetch_encoder
+    recipe, bags = _kept_recipe(encoder, tiles, root), [out / f"{stem}.h5" for stem in stems]
+    jobs = [(rows.loc[[index]], bag) for index, bag in zip(stems.index, bags, strict=True)]
+    return dict(zip(bags, run_each(partial(_encode, recipe), jobs, "slides", "slides"), strict=True))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        recipe = SlideRecipe(fetch_encoder(encoder, root, Path(scratch)), Path(scratch), tiles)
-        for index, stem in stems.items():
-            (row,), bag = with_hashes(rows.loc[[index]], ("file", "region")).to_dict("records"), out / f"{stem}.h5"
-            try:
-                if bag.exists():
-                    _refuse_replacing(bag, row, recipe)
-                try:
-                    encode_to(row, recipe, bag, out / f"{stem}.qc.jpg")
-                except InputError as error:
-                    (out / f"{bag_key(row, recipe)}.journal").unlink(missing_ok=True)
-                    left = [Problem("a new bag", "that of an earlier run", "Delete it, unless you want it.", bag)]
-                    raise InputError(*error.problems, *left * bag.exists()) from None
-                yield bag, read_header(bag)
-            except InputError as error:
-                yield bag, error
+
+def _kept_recipe(encoder: EncoderSettings, tiles: TileSettings, root: Path) -> SlideRecipe:
+    """The encoder is copied into the user's cache once, as a study copies it, so later runs start at once."""
+    own = root / Path(encoder.name.removeprefix("local-dir:")).expanduser()
+    files = hash_files(sorted(path for path in own.glob("*") if path.is_file()))
+    cache = Path(os.environ.get("MASTOS_CACHE") or user_cache_path("mastos")).absolute() / "encoders"
+    folder = cache / hash_value([ALGORITHM_VERSION, encoder.model_dump(mode="json"), files])[:24]
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not (card := read_card(folder)):
+            from mastos.features.bags.fetching import fetch_encoder
+
+            with atomic(folder) as temporary:
+                card = fetch_encoder(encoder, root, temporary)
+    return SlideRecipe(card, folder, tiles)
+
+
+def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path]) -> BagHeader | InputError:
+    (row,), bag = with_hashes(job[0], ("file", "region")).to_dict("records"), job[1]
+    try:
+        if bag.exists():
+            _refuse_replacing(bag, row, recipe)
+        try:
+            encode_to(row, recipe, bag, bag.with_suffix(".qc.jpg"))
+        except InputError as error:
+            bag.with_name(f"{bag_key(row, recipe)}.journal").unlink(missing_ok=True)
+            left = [Problem("a new bag", "that of an earlier run", "Delete it, unless you want it.", bag)]
+            raise InputError(*error.problems, *left * bag.exists()) from None
+        return read_header(bag)
+    except InputError as error:
+        return error
 
 
 def _refuse_replacing(bag: Path, row: dict[str, str], recipe: SlideRecipe) -> None:

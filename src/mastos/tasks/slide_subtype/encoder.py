@@ -1,6 +1,7 @@
 """The encoder stage: copy the encoder into the study once, so that a change on the hub changes no bag."""
 
 from mastos.features.bags.card import CARD_FILE, planned_kind, read_card
+from mastos.features.bags.settings import EncoderSettings
 from mastos.runtime.files import atomic, read_json, write_json
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.slide_subtype.inputs import kinds_of
@@ -16,12 +17,12 @@ def run(study_task: StudyTask) -> None:
     # A cohort of other tools' bags needs no encoder, and so no download.
     needed = any(not planned.conflict(kind) for _, kind in kinds_of(read_manifest(study_task, "development"), planned))
     asked = params.encoder.model_dump(mode="json") if needed else None
-    if needed and (folder / CARD_FILE).exists() and read_json(folder / _ASKED) == asked:
+    if needed and (folder / CARD_FILE).exists() and EncoderSettings(**read_json(folder / _ASKED)) == params.encoder:
         return
     with atomic(folder) as temporary:
         write_json(temporary / _ASKED, asked)
         if needed:
-            from mastos.features.bags.encoder import fetch_encoder
+            from mastos.features.bags.fetching import fetch_encoder
 
             fetch_encoder(params.encoder, study_task.root, temporary)
     if card := read_card(folder):

@@ -1,6 +1,5 @@
 """From cases to predictions with a bundle. Validation, `mastos predict` and MLflow serving all come here."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from mastos.imaging.slides.opening import lacks_scale
 from mastos.models.mil.ensemble import BagEnsemble
 from mastos.models.mil.settings import MilSettings
 from mastos.report.slide_pages import write_quality_page
+from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, OK, any_synthetic, class_answers, predictions_table
@@ -68,8 +68,8 @@ class Predictor:
 
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
         """With `pictures`, the bags are kept there too, so that a second run does not encode them again."""
-        with tempfile.TemporaryDirectory() as scratch:
-            store = pictures / "bags" if pictures else Path(scratch)
+        with scratch_folder() as scratch:
+            store = pictures / "bags" if pictures else scratch
             listed = self._suited(make_bags(rows, self.recipe, store), store)
             predictions = self._classify(rows, listed, store)
             if pictures:
@@ -85,9 +85,9 @@ class Predictor:
         only_bags = all(map(is_bag, rows.get("file", [])))
         # Bags that were given are the same under any encoder.
         recipe = slide_recipe(run.output("encoder"), params_of(run).tiles) if only_bags else self.recipe
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             if (listed := stored_features(run, cohort, identity_of(recipe))) is None:
-                listed = make_bags(rows, recipe, store := Path(scratch), run.hash_memo)
+                listed = make_bags(rows, recipe, store := scratch, run.hash_memo)
             if not (only_bags or recipe) or not self._suited(listed, store).equals(listed):
                 remedy = "Encode every slide alike. A model for other bags needs another name: change `study`."
                 raise bad_input(f"a cohort of {self.kind}", "other input", remedy, run.manifest(cohort))

@@ -10,7 +10,7 @@ from mastos.bundle.bundle import Card, write_bundle
 from mastos.bundle.weights import write_weights
 from mastos.cohort.split import too_few_patients
 from mastos.cohort.tables import write_table
-from mastos.features.bags.card import ALGORITHM_VERSION, CARD_FILE, WEIGHTS_FILE
+from mastos.features.bags.card import ALGORITHM_VERSION
 from mastos.models.mil.ensemble import BagEnsemble
 from mastos.models.mil.folds import CrossValidation, cross_validate
 from mastos.runtime.arrays import Floats, Ints
@@ -41,7 +41,8 @@ def run(study_task: StudyTask) -> None:
 
     recipe = slide_recipe(study_task.output("encoder"), params.tiles)
     # Bags from `mastos encode` may have come from other weights under the same name.
-    encoder = recipe.folder if recipe and not recipe.card.kind(params.tiles).conflict(usable.kind) else None
+    suits = recipe and not recipe.card.kind(params.tiles).conflict(usable.kind)
+    encoder = [recipe.folder / name for name in recipe.card.files] if recipe and suits else []
     card = Card(
         task=study_task.task.name,
         classes=params.classes,
@@ -53,7 +54,7 @@ def run(study_task: StudyTask) -> None:
 
     def write_files(folder: Path) -> None:
         write_weights(folder / NETWORKS_FILE, BagEnsemble.to_weights(result.members, result.calibration))
-        for source in (encoder / CARD_FILE, encoder / WEIGHTS_FILE) if encoder else ():
+        for source in encoder:
             shutil.copyfile(source, folder / source.name)
 
     write_bundle(study_task.output("model"), card, write_files)

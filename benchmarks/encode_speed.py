@@ -1,0 +1,80 @@
+"""From a 40× slide to its bag on the CPU, as whole commands: Mastos, a plain loop and LazySlide."""
+
+import os
+import site
+import sys
+from pathlib import Path
+
+import numpy as np
+from assembled import write_he_slide
+from common import against, call, measured, work_folder
+
+from mastos.features.bags.fetching import cosines
+from mastos.features.bags.files import read_features
+
+HERE = Path(__file__).parent
+LAZYSLIDE = "lazyslide==0.13.0"
+
+
+def mastos(work: Path, slide: Path, precision: str = "fp32") -> tuple[float, np.ndarray]:
+    """Tiles a second, and the features. As the others' weights are, its encoder is already on the machine."""
+    os.environ["MASTOS_CACHE"] = str(work / "cache")
+    write_he_slide(small := work / "small.svs", 1)
+    once, _ = measured("mastos", "encode", small, "--precision", precision, "--out", work / precision)
+    seconds, peak = measured("mastos", "encode", slide, "--precision", precision, "--out", work / precision)
+    features = read_features(work / precision / f"{slide.stem}.h5")
+    print(f"Mastos, {precision}: {len(features)} tiles in {seconds:.1f} s, {peak:.2f} GB. First start: {once:.0f} s.")
+    return len(features) / seconds, features
+
+
+def baseline(name: str, work: Path, *command: object) -> tuple[float, np.ndarray]:
+    seconds, peak = measured(*command, work / "baseline.npy")
+    features = np.load(work / "baseline.npy")
+    print(f"{name}: {len(features)} tiles in {seconds:.1f} s and {peak:.2f} GB.", flush=True)
+    return len(features) / seconds, features
+
+
+def against_plain_loop(work: Path, slide: Path) -> tuple[float, float, np.ndarray, bool]:
+    """Mastos's rate, the loop's rate and features, and whether Mastos meets its targets."""
+    rate, features = mastos(work, slide)
+    command = (sys.executable, HERE / "plain_loop.py", slide, work / "fp32" / f"{slide.stem}.h5")
+    plain_rate, expected = baseline("The plain loop", work, *command)
+    least = cosines(features, expected).min()
+    met = [
+        against("Times the plain loop", rate / plain_rate, "3", rate >= 3 * plain_rate),
+        against("The least cosine to its features, less 1", least - 1, "-0.0001", least >= 0.9999),
+    ]
+    return rate, plain_rate, expected, all(met)
+
+
+def lazyslide_python(folder: Path) -> Path:
+    """An environment that sees this one's PyTorch, and installs the rest for itself."""
+    if not (python := folder / "bin" / "python").exists():
+        call(folder.parent, sys.executable, "-m", "venv", folder)
+        (next(folder.glob("lib/*/site-packages")) / "outer.pth").write_text(site.getsitepackages()[0])
+        call(folder, python, "-m", "pip", "install", LAZYSLIDE)
+    return python
+
+
+def main() -> bool:
+    os.environ |= {"MASTOS_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    work = work_folder(__doc__)
+    python = lazyslide_python(work / "lazyslide")
+    write_he_slide(slide := work / "slide.svs", 2100)
+    rate, plain_rate, expected, met = against_plain_loop(work, slide)
+    int8_rate, features = mastos(work, slide, "int8")
+    lazy_rate, _ = baseline(LAZYSLIDE, work, python, HERE / "lazyslide_run.py", slide)
+    alike = cosines(features, expected)
+    print(f"int8's cosine to fp32: {alike.mean():.4f} on average, and {alike.min():.4f} at least.")
+    return all(
+        [
+            met,
+            against("Times LazySlide", rate / lazy_rate, "3", rate >= 3 * lazy_rate),
+            against("int8, times the plain loop", int8_rate / plain_rate, "7", int8_rate >= 7 * plain_rate),
+            against("int8, times LazySlide", int8_rate / lazy_rate, "7", int8_rate >= 7 * lazy_rate),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
