@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import against
-from ki67_fields import HELD_OUT_FOLD, Field, assessed, bcdata, masked, patches, preset_and_work, tallied
+from ki67_fields import HELD_OUT_FOLD, Field, assessed, bcdata, holding_out, masked, patches, preset_and_work, tallied
 from PIL import Image
 
 from mastos.features.nuclei.counting import count_slide
@@ -51,17 +51,19 @@ def rates(detectors: dict[str, Detector], fields: list[Field], path: Path) -> di
         }
 
 
-def region_of_another_fold(settings: CascadeSettings, work: Path, fold: int) -> None:
+def region_of_another_fold(settings: CascadeSettings, work: Path, fields: list[Field], fold: int) -> None:
     folder, mpp = work / "knet" / f"without-{fold}", settings.scnet.mpp
-    knet.PART.learn(settings.knet, mpp, work, 0, folder, patches(bcdata(work, fold), False, mpp, folder / "patches"))
+    knet.PART.learn(
+        settings.knet, mpp, work, 0, folder, patches(holding_out(fields, fold), False, mpp, folder / "patches")
+    )
 
 
-def regions_of_all_folds(work: Path, mpp: float) -> float:
+def regions_of_all_folds(work: Path, fields: list[Field], mpp: float) -> float:
     """mDice over all 20 fields, each by a network that did not learn from it."""
     pooled = Assessment(mpp)
     for fold in range(4):
         finder = knet.PART.read(work / "knet" / ("all" if fold == HELD_OUT_FOLD else f"without-{fold}"))
-        for patch in patches(bcdata(work, fold), True, mpp, work / "pooled"):
+        for patch in patches(holding_out(fields, fold), True, mpp, work / "pooled"):
             pooled.add_region(finder, patch)
     return pooled.region["mdice"]
 
@@ -79,7 +81,9 @@ def main() -> bool:
         for part in cascade.PARTS
     }
     jobs["single_pass"] = partial(single_pass.learn, DEFAULTS.single_pass, work, 0, work / "single_pass", coarser)
-    jobs |= {f"knet {n}": partial(region_of_another_fold, settings, work, n) for n in range(4) if n != HELD_OUT_FOLD}
+    jobs |= {
+        f"knet {n}": partial(region_of_another_fold, settings, work, fields, n) for n in range(4) if n != HELD_OUT_FOLD
+    }
     taken = run_each(seconds_of, list(jobs.values()), "networks", "training")
     print("Training, in seconds on one core each:", dict(zip(jobs, map(round, taken), strict=True)))
     cascade.join(work, 0, work / "all", training)
@@ -90,7 +94,7 @@ def main() -> bool:
     published = patches(masked(None), True, mpp, work / "published")
     print("SCNet, on the masks as published:", assessed("nuclei", scnet.PART.read(work / "on_masks"), published, mpp))
     print(f"K-Net: {region}\nSCNet: {nuclei}\nPS-ViT: {classes}")
-    print(f"K-Net, pooled over four folds: mDice {regions_of_all_folds(work, mpp):.3f}")
+    print(f"K-Net, pooled over four folds: mDice {regions_of_all_folds(work, fields, mpp):.3f}")
     detectors = {
         "cascade": joined,
         "single_pass": single_pass.read_detector(work / "single_pass"),

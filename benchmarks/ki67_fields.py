@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,15 @@ class Field:
     held_out: bool
 
 
-def bcdata(work: Path, fold: int = HELD_OUT_FOLD) -> list[Field]:
+def bcdata(work: Path) -> list[Field]:
     rows = import_bcdata(reference("ki67", "bcdata"), work / "bcdata.csv")
-    return [
-        Field(Path(row.file), Path(row.annotations), 0.25, int(Path(row.file).stem) % 4 == fold)
-        for row in rows.itertuples()
-    ]
+    return holding_out(
+        [Field(Path(row.file), Path(row.annotations), 0.25, False) for row in rows.itertuples()], HELD_OUT_FOLD
+    )
+
+
+def holding_out(fields: list[Field], fold: int) -> list[Field]:
+    return [replace(field, held_out=int(field.image.stem) % 4 == fold) for field in fields]
 
 
 def masked(registered_in: Path | None) -> list[Field]:

@@ -5,12 +5,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import product
 
 import h5py
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from dask import config
+from distributed import Client, Security
 
 from mastos.runtime import cluster
 from mastos.runtime.errors import MachineError
@@ -22,14 +24,28 @@ from tests.support.studies import TABLE_STUDY, Study, write_feature_cohort
 
 
 @pytest.fixture(scope="module")
-def dask(tmp_path_factory):
+def tls(tmp_path_factory):
+    """Dask's settings for one self-signed certificate, in this process and in those that it starts."""
+    made, folder = Security.temporary(), tmp_path_factory.mktemp("tls")
+    (folder / "cert.pem").write_text(made.tls_ca_file)
+    (folder / "key.pem").write_text(made.tls_client_key)
+    stated = {"REQUIRE_ENCRYPTION": "true", "TLS__CA_FILE": folder / "cert.pem"}
+    for role, part in product(("CLIENT", "SCHEDULER", "WORKER"), ("CERT", "KEY")):
+        stated[f"TLS__{role}__{part}"] = folder / f"{part.lower()}.pem"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in stated.items():
+            patch.setenv(f"DASK_DISTRIBUTED__COMM__{name}", str(value))
+        config.refresh()
+        yield
+    config.refresh()
+
+
+@pytest.fixture(scope="module")
+def dask(tmp_path_factory, tls):
     """The scheduler's address and its workers. The last test kills one."""
     folder, port = tmp_path_factory.mktemp("dask"), free_port()
-    address, common = (
-        f"tcp://127.0.0.1:{port}",
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    worker = ["worker", address, "--nthreads", "1", "--no-nanny"]
+    common = ["--host", "127.0.0.1", "--protocol", "tls", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address := f"tls://127.0.0.1:{port}", "--nthreads", "1", "--no-nanny"]
     with ExitStack() as stack:
         processes = []
         for command in (["scheduler", "--port", str(port)], worker, worker):
@@ -62,7 +78,7 @@ def test_ki67_counts_come_out_alike(dask, tmp_path, mastos, monkeypatch):
     for place in ("local", dask[0]):
         monkeypatch.setenv("MASTOS_SCHEDULER", place)
         assert mastos("predict", "ki67", *slides, "--model", "deconvolution", "--out", place[:3]).code == 0
-    assert (tmp_path / "loc" / "predictions.csv").read_text() == (tmp_path / "tcp" / "predictions.csv").read_text()
+    assert (tmp_path / "loc" / "predictions.csv").read_text() == (tmp_path / "tls" / "predictions.csv").read_text()
     assert not list(tmp_path.glob(".mastos-*"))
 
 
@@ -76,9 +92,9 @@ def test_a_worker_with_other_code_or_other_storage_is_refused(dask, tmp_path, mo
         run_each(abs, [1], "numbers")
 
 
-def test_a_scheduler_that_is_down_is_a_fault_of_the_machine(tmp_path):
+def test_a_scheduler_that_is_down_is_a_fault_of_the_machine(tmp_path, tls):
     slide = write_svs(tmp_path / "a.svs", planted(100, 100)[0])
-    stated = {"MASTOS_SCHEDULER": f"tcp://127.0.0.1:{free_port()}", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1s"}
+    stated = {"MASTOS_SCHEDULER": f"tls://127.0.0.1:{free_port()}", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1s"}
     command = ["mastos", "predict", "ki67", slide, "--model", "deconvolution", "--out", "new"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | stated, capture_output=True, text=True, check=False)
     assert (done.returncode, "MASTOS_SCHEDULER=local" in done.stderr, "Traceback" in done.stderr) == (3, True, False)

@@ -62,7 +62,7 @@ def quantised(stored: bytes, examples: Iterable[Array], part: str = "") -> bytes
     import onnx
     from onnxruntime import quantization
 
-    class Examples(quantization.CalibrationDataReader):  # type: ignore[misc, name-defined]
+    class Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
         feeds = ({_INPUT: pixels} for pixels in examples)
 
         def get_next(self) -> dict[str, Array] | None:

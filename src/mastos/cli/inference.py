@@ -73,7 +73,8 @@ def predict(
 
     accepted = find_task(task).options
     adopt_compute()
-    refuse_overwriting(out / "predictions.csv", *inputs)
+    for name in ("predictions.csv", "inputs.csv"):
+        refuse_overwriting(out / name, *inputs)
     if "spacing_mm" in accepted and mpp is not None:
         if spacing_mm is not None:
             raise typer.BadParameter("Give --mpp or --spacing-mm, not both.")
@@ -93,13 +94,13 @@ def predict(
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictor = load_predictor(bundle)
         table = table_of(inputs, options, predictor.lacks_scale)
-        predictions = predict_table(bundle, predictor, table, out / "overlays")
+        predictions = predict_table(bundle, predictor, table, out)
     write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
 
     predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")
     if (page := out / "overlays" / "index.html").exists():
-        print(f"Pictures: {page}")
+        print(f"Pictures: {page}\nTo review them: mastos view {out}")
     if bundle.card.provenance.synthetic:
         print("This model was trained on synthetic data. Its predictions say nothing about patients.")
     for counted, said in COUNTED.items():

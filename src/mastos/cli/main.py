@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli import cases, importing, inference, judging, slides, study
+from mastos.cli import cases, importing, inference, judging, slides, study, viewing
 from mastos.runtime.errors import InputError, MachineError
 from mastos.runtime.memory import collect_old_objects_rarely
 from mastos.runtime.privacy import disable_telemetry
@@ -29,6 +29,7 @@ for command in (
     inference.radiomics,
     slides.encode,
     inference.predict,
+    viewing.view,
     judging.evaluate,
     judging.gate,
     judging.promote,
@@ -40,6 +41,7 @@ for command in (
     app.command()(command)
 app.add_typer(importing.app, name="import")
 app.add_typer(slides.review, name="review")
+app.add_typer(viewing.corrections, name="corrections")
 
 
 def _show_version(asked: bool) -> None:

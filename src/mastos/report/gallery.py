@@ -18,6 +18,10 @@ def file_name(case_id: str) -> str:
     return re.sub(r"[^\w-]", "_", case_id).lstrip("-")[:48]
 
 
+def grad_cam_name(case_id: str, key: str, suffix: str) -> str:
+    return f"{file_name(case_id)}-{key[:8]}.grad-cam{suffix}"
+
+
 def write_gallery(path: Path, lesions: pd.DataFrame, synthetic: bool, explained: bool = False) -> None:
     """`lesions` has `case_id`, `image`, `reason`, and in `overlay` the name of a picture beside the page."""
     write_page(

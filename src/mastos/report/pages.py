@@ -16,5 +16,9 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def render_page(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
-    write_text(path, _TEMPLATES.get_template(template).render(**values))
+    write_text(path, render_page(template, **values))

@@ -50,14 +50,14 @@ def locally() -> Iterator[None]:
         _kept_here.reset(token)
 
 
-def on_cpu() -> bool:
-    """Without a GPU driver, the answer needs no PyTorch, which takes seconds to import."""
+def gpus() -> int:
+    """How many are to be used. Without a GPU driver, the answer needs no PyTorch, which takes seconds to import."""
     device = current().device
     if device == "cpu" or (device == "auto" and not _may_have_gpu()):
-        return True
-    from mastos.runtime.device import device_type
+        return 0
+    from mastos.runtime.device import gpu_count
 
-    return device_type() == "cpu"
+    return gpu_count()
 
 
 @cache

@@ -22,14 +22,14 @@ def device_type() -> str:
     return stated
 
 
-def device_count() -> int:
-    return torch.cuda.device_count() if device_type() == "cuda" else 1
+def gpu_count() -> int:
+    return torch.cuda.device_count() if (kind := device_type()) == "cuda" else int(kind == "mps")
 
 
 def pick_device() -> torch.device:
     """Each of a machine's worker processes has a GPU of its own."""
     kind = device_type()
-    return torch.device(kind, job.seat() % device_count()) if kind == "cuda" else torch.device(kind)
+    return torch.device(kind, job.seat() % gpu_count()) if kind == "cuda" else torch.device(kind)
 
 
 def device_of(network: torch.nn.Module) -> torch.device:

@@ -43,11 +43,7 @@ def run_each(
 
 
 def _processes(work: Work) -> int:
-    if work == "plain" or compute.on_cpu():
-        return cores()
-    from mastos.runtime.device import device_count
-
-    return min(cores(), device_count())
+    return cores() if work == "plain" else min(cores(), compute.gpus() or cores())
 
 
 def _numbered(job: Job, index: int, item: Any) -> tuple[int, Any]:

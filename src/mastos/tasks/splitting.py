@@ -13,6 +13,7 @@ from mastos.cohort.tables import Table, write_table
 from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
 from mastos.runtime.files import write_json
 from mastos.runtime.hashing import hash_file
+from mastos.tasks.corrections import assisted_truth, with_corrections
 from mastos.tasks.manifests import keep_covariates_apart, split_inputs
 from mastos.tasks.study import COHORTS, StudyTask
 
@@ -57,9 +58,12 @@ def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked
         problems += missing_files(table, column)
     rows = check_cases(table, inputs, run.params, [run.suite(name) for name in suites], problems)
     external = held_out(table, rows, run.params, problems)
-    problems += too_few_patients(rows[~external], run.params.classes)
+    problems += [*too_few_patients(rows[~external], run.params.classes), *assisted_truth(table, rows, external)]
     raise_all(sorted(problems, key=lambda problem: problem.rows[:1]))
-    return Checked(cases, rows, external)
+    rows = with_corrections(run, rows, external)
+    kept = (reason := rows.pop("exclude_reason")) == ""
+    excluded = pd.concat([cases.excluded, rows[["case_id"]].assign(exclude_reason=reason)[~kept]])
+    return Checked(replace(cases, excluded=excluded), rows[kept], external[kept])
 
 
 def write_manifests(run: StudyTask, checked: Checked) -> None:

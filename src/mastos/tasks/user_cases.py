@@ -17,6 +17,7 @@ from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.runtime.parts import parts_of
 from mastos.tasks.catalog import Predictor, Task, find_task
 from mastos.tasks.manifests import keep_covariates_apart
+from mastos.tasks.run_record import write_record
 
 _FOR_ALL_ROWS = ("mpp", "spacing_mm", "lesion_type", "mask_segment")
 
@@ -86,9 +87,13 @@ def _with_ids(table: Table, task: Task) -> Table:
     return replace(table, frame=table.frame.drop(columns="exclude_reason", errors="ignore").assign(synthetic=synthetic))
 
 
-def predict_table(bundle: Bundle, predictor: Predictor, table: Table, pictures: Path | None = None) -> pd.DataFrame:
+def predict_table(bundle: Bundle, predictor: Predictor, table: Table, out: Path | None = None) -> pd.DataFrame:
+    """With `out`, pictures and the record of the run are kept there."""
     included = set_aside(table).table
     if included.frame.empty:
         raise bad_input("cases", "an `exclude_reason` in every row", "Clear some.", table.path)
     rows = predictor.read_cases(_with_ids(included, find_task(bundle.card.task)))
-    return predictor.predict(rows, pictures).assign(model=bundle.id)
+    predictions = predictor.predict(rows, out and out / "overlays")
+    if out:
+        write_record(out, bundle, rows)
+    return predictions.assign(model=bundle.id)

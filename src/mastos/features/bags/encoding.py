@@ -63,7 +63,7 @@ class TileEncoder(Protocol):
 
 def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
     try:
-        if card.graph_sha256 and (card.precision == "int8" or compute.on_cpu()):
+        if card.graph_sha256 and (card.precision == "int8" or not compute.gpus()):
             return GraphEncoder(card, folder)
         from mastos.features.bags.encoder import Encoder
 

@@ -33,7 +33,7 @@ class GraphEncoder:
             glass, matrix = (part.astype(np.float32) for part in stain)
             tiles = np.rint((TARGET_GLASS * np.exp(np.log(tiles.clip(1) / glass) @ matrix.T)).clip(max=255))
         pictures = [Image.fromarray(tile.astype(np.uint8, copy=False)) for tile in tiles]
-        return self._graph(np.stack([picture.resize(self._size, self._filter) for picture in pictures]))  # type: ignore[arg-type, misc]
+        return self._graph(np.stack([picture.resize(self._size, self._filter) for picture in pictures]))  # type: ignore[misc]
 
     def finish(self, begun: Floats) -> Floats:
         return begun

@@ -18,7 +18,7 @@ from mastos.imaging.slides.slide import Slide
 from mastos.runtime.errors import bad_input, require_file
 
 LARGEST_FIELD_MM2 = 1.5
-_LARGEST_CELL_UM2 = 1200
+LARGEST_CELL_UM2 = 1200
 _NAMES = (
     (r"uncertain|unsure|unclear|ambiguous|equivocal|indeterminate|indistinct|ignore", Kind.UNCERTAIN),
     (r"non.?tumou?r|strom|immune|lymph|\btils?\b|fibro|endoth|\bnormal|benign|situ|dcis|\bother", Kind.OTHER),
@@ -46,14 +46,16 @@ class Annotations:
         return Annotations(cells, self.counted & region, self.tumour, self.outlined & region, self.whole)
 
 
-def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None = None) -> Annotations:
+def read_annotations(
+    slide: Slide, path: Path | None, tumour_mask: Path | None = None, tumour_bounds_cells: bool = True
+) -> Annotations:
     size = (int(slide.bounds.width), int(slide.bounds.height))
     shapes = read_region_mask(tumour_mask, size) if tumour_mask else []
     if path and require_file(path).suffix.lower() not in (".json", ".geojson"):
         shapes += read_cell_mask(path, size, slide.mpp)
     elif path:
         shapes += read_coco(path, slide.path, size) if is_coco(path) else read_shapes(path)
-    areas, marks = _areas_and_marks(shapes, _LARGEST_CELL_UM2 / slide.mpp**2)
+    areas, marks = _areas_and_marks(shapes, LARGEST_CELL_UM2 / slide.mpp**2)
     source, image = path or tumour_mask or slide.path, shapely.box(0, 0, *size)
     cells = _cells(marks, source, slide.mpp)
     _require_fit(source, cells, areas, image)
@@ -74,7 +76,7 @@ def read_annotations(slide: Slide, path: Path | None, tumour_mask: Path | None =
         counted = shapely.union_all(looked if tumour.is_empty else []).intersection(image)
     within_boxes = not boxes.is_empty and tumour.difference(boxes).area <= 0.1 * tumour.area
     outlined = shapely.Polygon() if tumour.is_empty else boxes if within_boxes else image
-    if not tumour.is_empty:
+    if tumour_bounds_cells and not tumour.is_empty:
         # A hand's outline may cut through the outermost nuclei.
         outside = ~shapely.contains_xy(tumour.buffer(4 / slide.mpp), cells.xy)
         cells = replace(cells, kind=np.where(outside, Kind.OTHER, cells.kind).astype(np.uint8))
@@ -125,7 +127,7 @@ def _require_fit(path: Path, cells: Cells, areas: list[Shape], image: BaseGeomet
     for area in areas:
         if re.search(r"positiv|negativ", area.name.casefold()) and not is_tumour(area.name):
             remedy = "Mark each nucleus, or check the slide's scale."
-            raise bad_input(f"a nucleus of at most {_LARGEST_CELL_UM2} µm²", f"a larger {area.name}", remedy, path)
+            raise bad_input(f"a nucleus of at most {LARGEST_CELL_UM2} µm²", f"a larger {area.name}", remedy, path)
     outside = ~shapely.intersects_xy(image.buffer(3), cells.xy)
     if outside.sum() > 0.02 * len(cells) or any(not area.geometry.intersects(image) for area in areas):
         expected = f"marks within the image's {image.bounds[2]:.0f} × {image.bounds[3]:.0f} px"

@@ -35,7 +35,8 @@ class ScannerSource:
         self.path, self._open = path, open_handle
         self._storage_is_sound = False
         handle = self._twice(lambda: open_handle(str(path)))
-        self._idle, self._properties = [handle], dict(handle.properties)
+        self._idle = [handle]
+        self._properties: Any = dict(handle.properties)
         self._is_plain_tiff = self._properties.get("openslide.vendor") in ("aperio", "generic-tiff")
         self._chosen: dict[int, JpegTiles | None] = {}
         self._choosing = threading.Lock()

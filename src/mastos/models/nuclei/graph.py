@@ -38,9 +38,10 @@ def graph_of(
         plain = exported(_FromBytes(network), np.zeros((1, 64, 64, 3), np.uint8), free_axes=[1, 2])
     except RuntimeError:
         return None, "fp32"
-    offered: dict[Precision, bytes] = {"fp32": plain}
+    offered: dict[Precision, bytes] = {}
     if precision == "int8":
-        offered = {"int8": quantised(plain, _restained(images, seed), "backbone")} | offered
+        offered["int8"] = quantised(plain, _restained(images, seed), "backbone")
+    offered["fp32"] = plain
     expected = [detector(image).cells for image in images]
     for name, graph in offered.items():
         own = replace(detector, logits=Graph(graph))

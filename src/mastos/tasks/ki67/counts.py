@@ -1,5 +1,6 @@
 """A cohort's counted cells. Each slide is counted once by a model, under a key of its content and that model."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.slides import slide_identity, slide_input
 from mastos.tasks.store import require_unchanged, work_through
 
+CELLS = ".cells.safetensors"
 PINK = "share that is pink"
 LISTED = ["case_id", "image", "key", "status", "reason"]
 
@@ -68,7 +70,7 @@ class Counted:
 
 
 def read_counted(store: Path, key: str) -> Counted:
-    arrays = read_weights(store / f"{key}.cells.safetensors")
+    arrays = read_weights(store / f"{key}{CELLS}")
     return Counted(Cells.among(arrays), arrays.get("tumour"), read_json(store / f"{key}.json"))
 
 
@@ -94,19 +96,20 @@ def count_rows(
 
 def _count(counter: Counter, store: Path, memo: Path | None, key: str, row: dict[str, Any]) -> None:
     require_unchanged(row, ("file", "region"), memo)
-    given = slide_input(row)
+    given, detector, start = slide_input(row), counter.detector, time.perf_counter()
     with open_slide(given.file, given.mpp) as slide:
         region = read_region(given.region, slide.bounds) if given.region else None
-        count = count_slide(slide, counter.detector, counter.windows, region)
+        count = count_slide(slide, detector, counter.windows, region)
         if counter.hot_spot_cells:
             write_evidence(
                 slide, count, region, counter.hot_spot_cells, store / key, given.synthetic or counter.synthetic
             )
     arrays = count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour})
-    with atomic(store / f"{key}.cells.safetensors") as temporary:
+    with atomic(store / f"{key}{CELLS}") as temporary:
         write_weights(temporary, arrays)
-    counted = counter.detector.finds + " in the region" * (region is not None)
+    counted = detector.finds + " in the region" * (region is not None)
     facts = {"mpp": slide.mpp, "downsample": count.tissue.overview.downsample, "counted": counted}
+    facts |= {"glass": count.tissue.glass.tolist(), "seconds": round(time.perf_counter() - start, 2)}
     # Written last: it marks the slide as done.
     write_json(store / f"{key}.json", facts | {"damaged": count.damaged, "stain": _stain(count)})
 

@@ -9,6 +9,7 @@ from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
 from mastos.features.nuclei.counting import Count
+from mastos.imaging.assisted import ASSISTED
 from mastos.imaging.nuclei.masks import outline
 from mastos.imaging.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores
 from mastos.imaging.slides import qupath
@@ -43,7 +44,9 @@ def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[dict
         tumour = outline(count.tumour, downsample).simplify(0.75 * downsample)
         for part in shapely.get_parts(tumour.intersection(shapely.box(0, 0, *slide.bounds[2:]))):
             if part.area:
-                yield qupath.feature(mapping(part), "annotation", classification={"name": "Tumor", "color": GREEN})
+                yield qupath.feature(
+                    mapping(part), "annotation", classification={"name": "Tumor", "color": GREEN}, name=ASSISTED
+                )
     if spot:
         circle = shapely.Point(spot.x / slide.mpp, spot.y / slide.mpp).buffer(spot.radius / slide.mpp)
         yield qupath.feature(
@@ -59,4 +62,5 @@ def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[dict
         else:
             ring = (xy + outlines[index]).round(2).tolist()
             shape = {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
-        yield qupath.feature(shape, "detection", classification=_CLASSES[bool(positive)])
+        named = {} if index else {"name": ASSISTED}
+        yield qupath.feature(shape, "detection", classification=_CLASSES[bool(positive)], **named)

@@ -38,7 +38,8 @@ def marks_of(slide: "Slide", row: dict[str, Any]) -> "Annotations":
     from mastos.imaging.nuclei.annotations import read_annotations
     from mastos.imaging.slides.region import read_region
 
-    marks = read_annotations(slide, *(Path(row[column]) if row.get(column) else None for column in MARKS))
+    annotations, tumour_mask = (Path(row[column]) if row.get(column) else None for column in MARKS)
+    marks = read_annotations(slide, annotations, tumour_mask)
     return marks.within(read_region(Path(row["region"]), slide.bounds)) if row.get("region") else marks
 
 

@@ -20,7 +20,7 @@ def score_cases(listed: pd.DataFrame, store: Path, settings: ScoreSettings) -> t
     """Each case's answers and its status. The cells of a case's slides are pooled."""
     status, answers = case_status(listed), {}
     for case, own in listed[listed["status"] == OK].groupby("case_id", sort=False):
-        answers[case] = _score([read_counted(store, key) for key in own["key"].unique()], settings)
+        answers[case] = score_slides([read_counted(store, key) for key in own["key"].unique()], settings)
         if "score" not in answers[case]:
             reasons = [status.loc[case, "reason"], "no cell to count was found, so there is no score"]
             status.loc[case] = FAILED, " | ".join(filter(None, reasons))
@@ -28,7 +28,7 @@ def score_cases(listed: pd.DataFrame, store: Path, settings: ScoreSettings) -> t
     return table.astype(_WHOLE_NUMBERS | {"score": float, "score_low": float, "score_high": float}), status
 
 
-def _score(slides: list[Counted], settings: ScoreSettings) -> dict[str, Any]:
+def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, Any]:
     places = [slide.cells.xy.astype(float) * slide.facts["mpp"] for slide in slides]
     classes = [slide.cells.positive for slide in slides]
     positive = np.concatenate(classes)

@@ -37,7 +37,7 @@ def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, pat
 
 def read_detector(folder: Path) -> SinglePassDetector:
     card, graph = read_json(folder / _CARD), folder / _GRAPH
-    logits = Graph(graph.read_bytes()) if graph.exists() and compute.on_cpu() else in_pytorch(folder)
+    logits = Graph(graph.read_bytes()) if graph.exists() and not compute.gpus() else in_pytorch(folder)
     return SinglePassDetector(logits, card["mpp"], tuple(card["thresholds"]), card["within_tumour"])
 
 

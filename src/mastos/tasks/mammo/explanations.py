@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from scipy import special
 
 from mastos.cohort.feature_table import PREFIX
@@ -15,8 +17,9 @@ from mastos.imaging.patch import Patch
 from mastos.imaging.settings import CropSettings
 from mastos.imaging.surroundings import middle
 from mastos.models.fusion.member import Evidence
-from mastos.report.gallery import EXPLANATIONS, file_name
+from mastos.report.gallery import EXPLANATIONS, grad_cam_name
 from mastos.report.pages import write_page
+from mastos.runtime.arrays import Floats
 from mastos.runtime.files import atomic
 from mastos.tasks.mammo.measuring import crops_of
 
@@ -40,12 +43,12 @@ class Explainer:
             chances = special.softmax(logits[rows].mean(axis=0))
             first, second = np.argsort(-chances, kind="stable")[:2]
             baseline, image, features, heat = (own[rows, first] - own[rows, second] for own in vars(evidence).values())
-            pictures = [f"{file_name(case_id)}-{name[:8]}.grad-cam.jpg" for name in views["overlay"].iloc[rows]]
+            pictures = [grad_cam_name(case_id, key, ".jpg") for key in views["overlay"].iloc[rows]]
             for row, own, name in zip(rows, heat, pictures, strict=True):
                 grey, share = middle(crops[row].astype(np.float32), self.crop.side_px)
-                with atomic(folder / name) as temporary:
-                    patch = Patch(grey, share >= 0.5, self.crop.pixel_mm)
-                    draw_heat(patch, own / max(own.max(), _FULL_HEAT)).save(temporary, quality=90)
+                self._draw(
+                    folder / name, Patch(grey, share >= 0.5, self.crop.pixel_mm), own / max(own.max(), _FULL_HEAT)
+                )
             cases.append(
                 {"case_id": case_id, "predicted": self.classes[first], "against": self.classes[second]}
                 | {"probability": chances[first], "pictures": pictures}
@@ -55,6 +58,14 @@ class Explainer:
         table = pd.DataFrame([{name: case[name] for name in about} | part for case in cases for part in case["parts"]])
         write_table(folder / "contributions.csv", table.assign(synthetic=str(synthetic).lower()))
         write_page(folder / EXPLANATIONS, "explanations.html", cases=cases, synthetic=synthetic)
+
+    def _draw(self, path: Path, patch: Patch, heat: Floats) -> None:
+        """Beside the picture, the bare map, which `mastos view` lays over the mammogram."""
+        with atomic(path) as temporary:
+            draw_heat(patch, heat).save(temporary, quality=90)
+        (notes := PngInfo()).add_text("side_mm", str(self.crop.side_px * self.crop.pixel_mm))
+        with atomic(path.with_suffix(".png")) as temporary:
+            Image.fromarray((255 * heat.clip(0, 1)).astype(np.uint8)).save(temporary, pnginfo=notes)
 
     def _parts(self, baseline: float, image: float, features: Any, values: pd.Series) -> list[dict[str, Any]]:
         main = [index for index in np.argsort(-np.abs(features), kind="stable")[:_MAIN_FEATURES] if features[index]]

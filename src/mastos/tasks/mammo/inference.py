@@ -11,7 +11,7 @@ from mastos.bundle.bundle import Bundle
 from mastos.cohort.feature_table import PREFIX, feature_columns, features_for, parse_features
 from mastos.cohort.files import with_hashes
 from mastos.cohort.names import key
-from mastos.cohort.tables import Table
+from mastos.cohort.tables import Table, write_table
 from mastos.features.lesion import ALGORITHM_VERSION
 from mastos.imaging.formats import has_no_scale
 from mastos.report.gallery import EXPLANATIONS, file_name, write_gallery
@@ -119,6 +119,6 @@ class Predictor:
             names.append(row.overlay and f"{file_name(row.case_id)}-{row.overlay[:8]}.png")
             for suffix in (".png", ".mask.png") if row.overlay else ():
                 shutil.copyfile((store / row.overlay).with_suffix(suffix), (folder / names[-1]).with_suffix(suffix))
-        write_gallery(
-            folder / "index.html", measured.assign(overlay=names), synthetic, "crop" in self.recipe and any(names)
-        )
+        listed = measured[["case_id", "image", "status", "reason"]].assign(overlay=names)
+        write_table(folder / "lesions.csv", listed)
+        write_gallery(folder / "index.html", listed, synthetic, "crop" in self.recipe and any(names))

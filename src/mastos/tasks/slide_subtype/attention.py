@@ -55,7 +55,8 @@ class Explainer:
         top = [slide | tile for slide in slides for tile in slide["top"]]
         write_table(self.folder / TOP_TILES_FILE, pd.DataFrame(top, columns=_TOP_COLUMNS))
         write_attention_page(self.folder / "index.html", slides)
-        return [TOP_TILES_FILE, "index.html", *(slide["name"] for slide in slides)]
+        write_table(self.folder / "slides.csv", pd.DataFrame(slides, columns=["case_id", "file_sha256", "name"]))
+        return [TOP_TILES_FILE, "index.html", "slides.csv", *(slide["name"] for slide in slides)]
 
     def _cohort(
         self, rows: pd.DataFrame, listed: pd.DataFrame, store: Path, predictions: pd.DataFrame
@@ -84,7 +85,8 @@ class Explainer:
                     drawn = self._slide(name, slide, bag, weights, about["synthetic"] == "true")
                     write_json(self.folder / f"{name}.json", drawn)
             for name, slide in zip(names, slides, strict=True):
-                yield about | {"name": name, "image": slide["image"]} | read_json(self.folder / f"{name}.json")
+                own_about = {"name": name, "image": slide["image"], "file_sha256": slide["file_sha256"]}
+                yield about | own_about | read_json(self.folder / f"{name}.json")
 
     def _slide(self, name: str, row: dict[str, Any], bag: Path, weights: Floats, synthetic: bool) -> dict[str, Any]:
         if self.bundle.card.params["model"]["architecture"] == "mean_pool":

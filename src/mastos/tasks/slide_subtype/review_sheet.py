@@ -18,6 +18,7 @@ from mastos.runtime.files import atomic
 from mastos.validation.patch_review import ELSEWHERE, FEATURES, IN_TUMOUR, TUMOUR
 
 FOR_REVIEWER, KEY, SHEET = "for_reviewer", "key.csv", "sheet.xlsx"
+PER_CLASS, PER_PATIENT = 100, 3
 _ANSWERS = dict.fromkeys(("yes", "y", "1", "true", "x", "present"), 1.0)
 _ANSWERS |= dict.fromkeys(("no", "n", "0", "false", "absent"), 0.0)
 _GRADES = {"high": 1.0, "low": 0.0, "intermediate": 0.0}

@@ -1,0 +1,1 @@
+"""`mastos view`: reviewing and correcting a model's output in the browser."""

@@ -1,0 +1,145 @@
+"""From signed-off reviews to what a study takes: annotations, masks, and unaided readers' scores."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+from shapely.geometry import mapping
+
+from mastos.cohort.tables import read_stored, write_table
+from mastos.imaging.assisted import ASSISTED
+from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
+from mastos.imaging.slides import qupath
+from mastos.report.gallery import file_name
+from mastos.runtime.files import atomic
+from mastos.tasks.corrections import FOLDER, REJECTED, TABLE
+from mastos.tasks.ki67.counts import read_counted
+from mastos.tasks.study import StudyTask
+from mastos.view.counts import Corrected, area_of
+from mastos.view.journal import Event, Journal
+from mastos.view.masks import MASK, reviewed_mask
+from mastos.view.sources import Source
+
+_ABOUT = ("case_id", "patient_id", "site", "file", "file_sha256", "mpp", "spacing_mm", "spacing_y_mm", "synthetic")
+_HELD_OUT = "held out, and so never training data"
+
+
+@dataclass
+class Export:
+    source: Source
+    out: Path
+    study: StudyTask | None
+    """Whose held-out cases to leave out."""
+    rows: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def write(self) -> None:
+        journal = Journal(self.source.reviews)
+        first_saw = {event.by.name.casefold(): event.number for event in reversed(journal.find("kind", ["saw"]))}
+        held_out, signs = self._held_out(), journal.find("kind", ["sign"])
+        aided = [sign for sign in signs if sign.by.aided]
+        blind = [
+            sign for sign in signs if not sign.by.aided and sign.number < first_saw.get(sign.by.name.casefold(), np.inf)
+        ]
+        self.left_out["scored unaided, but after the reviewer had seen the model's output"] = len(
+            set(last_each(signs)) - set(last_each(aided + blind))
+        )
+        for sign in [*last_each(aided).values(), *last_each(blind).values()]:
+            events = [event for event in journal.find("subject", list(sign.facts["rows"])) if event.reaches(sign.by)]
+            is_held_out = any({row["file_sha256"], row["patient_id"]} & held_out for row in sign.facts["rows"].values())
+            is_held_out |= sign.facts["cohort"] == "external" and not held_out
+            if sign.by.aided and is_held_out:
+                self.left_out[_HELD_OUT] += 1
+            elif sign.by.aided and events and events[-1].number != sign.facts["revision"]:
+                self.left_out["changed since it was signed off"] += 1
+            else:
+                for key, row in sign.facts["rows"].items():
+                    own = [event for event in events if event.subject == key and event.number <= sign.facts["revision"]]
+                    if made := self._made(sign, key, row, own):
+                        about = {column: row[column] for column in _ABOUT if row.get(column)}
+                        self.rows.setdefault((row["case_id"], row["file_sha256"]), about).update(made)
+        self._write_table(journal.id)
+
+    def _held_out(self) -> set[str]:
+        """Their patients, and their files' hashes."""
+        if not (self.study and self.study.manifest("external").exists()):
+            return set()
+        return set(read_stored(self.study.manifest("external")).filter(["patient_id", "file_sha256"]).stack()) - {""}
+
+    def _made(self, sign: Event, key: str, row: dict[str, str], events: list[Event]) -> dict[str, str]:
+        name = f"{FOLDER}/{file_name(row['case_id'])}-{key[:8]}"
+        if self.source.kind == "mammogram":
+            return self._mask(sign, key, f"{name}.png", events)
+        if self.source.kind == "ki67" and sign.by.aided:
+            return self._annotations(sign, key, f"{name}.geojson", events)
+        if self.source.kind == "ki67":
+            return {
+                "reader_" + re.sub(r"\W+", "_", sign.by.name.casefold()).strip("_"): f"{sign.facts['after']['score']:g}"
+            }
+        return {}
+
+    def _annotations(self, sign: Event, key: str, name: str, events: list[Event]) -> dict[str, str]:
+        """Only what was looked at cell by cell: all of a field, and the checked areas of a slide."""
+        if key not in sign.facts["sizes"]:
+            return {}
+        state = Corrected(read_counted(self.source.reviews / "model", key))
+        state.follow(events)
+        checked = shapely.union_all([area_of(event) for event in state.areas if event.kind in ("check", "replace")])
+        image = shapely.box(0, 0, *sign.facts["sizes"][key])
+        if checked.is_empty and image.area * state.model.facts["mpp"] ** 2 <= LARGEST_FIELD_MM2 * 1e6:
+            checked = image
+        if checked.is_empty:
+            self.left_out["a whole slide, without an area marked as checked"] += 1
+            return {}
+        inside = state.within(checked)
+        cells = state.cells(inside[state.counts[inside]])
+        shapes = {"Region*": checked} | {
+            title: shapely.multipoints(cells.xy[own].astype(float).round(1))
+            for title, own in (("Positive", cells.positive), ("Negative", ~cells.positive))
+            if own.any()
+        }
+        features = [
+            qupath.feature(mapping(shape), "annotation", classification={"name": title}, name=ASSISTED)
+            for title, shape in shapes.items()
+        ]
+        qupath.write_features(self.out / name, features)
+        return {"annotations": name}
+
+    def _mask(self, sign: Event, key: str, name: str, events: list[Event]) -> dict[str, str]:
+        if sign.facts["masks"][key] == "rejected":
+            return {"exclude_reason": REJECTED, "mask": ""}
+        if sign.facts["masks"][key] == "accepted":
+            return {}
+        notes = PngInfo()
+        if sign.by.aided:
+            notes.add_text("Comment", ASSISTED)
+        with atomic(self.out / name) as temporary:
+            mask = reviewed_mask(self.source.reviews / "model" / f"{key}{MASK}", events)
+            Image.fromarray(np.asarray(mask)).save(temporary, pnginfo=notes)
+        return {"mask": name, "exclude_reason": ""}
+
+    def _write_table(self, origin: str) -> None:
+        """Corrections from other reviews stay, and those of this one replace their earlier selves."""
+        path = self.out / TABLE
+        own = [row | {"review": origin} for row in self.rows.values()]
+        others = (
+            [row for row in read_stored(path).to_dict("records") if row.get("review") != origin]
+            if path.exists()
+            else []
+        )
+        if others or own:
+            write_table(path, pd.DataFrame([*others, *own]).fillna(""))
+        else:
+            path.unlink(missing_ok=True)
+
+
+def last_each(signs: list[Event]) -> dict[tuple[str, str], Event]:
+    """Of each case, its last aided sign-off and each unaided reviewer's last."""
+    return {(sign.facts["case_id"], "" if sign.by.aided else sign.by.name): sign for sign in signs}

@@ -1,0 +1,77 @@
+"""Slides and mammograms behind one interface, which gives deep-zoom tiles."""
+
+import io
+import math
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mastos.features.bags.files import is_bag
+from mastos.imaging.mammogram import read_mammogram
+from mastos.imaging.slides.opening import open_slide
+from mastos.imaging.slides.slide import Slide
+from mastos.runtime.errors import bad_input
+from mastos.tasks.mammo.lesions import lesion_arguments
+from mastos.tasks.slides import stated_mpp
+from mastos.view.sources import Picture, Source
+
+TILE_PX = 512
+
+
+class Film:
+    """A mammogram as its viewer shows it, less the brightest thousandth, which is most often a marker."""
+
+    def __init__(self, path: Path, row: dict[str, str]) -> None:
+        image = read_mammogram(path, lesion_arguments(row)["spacing_mm"])
+        brightest = np.percentile(image.pixels[::4, ::4], 99.9) or 1
+        self.grey = Image.fromarray((255 * (image.pixels / brightest).clip(0, 1)).astype(np.uint8))
+        self.spacing_mm = image.spacing_mm
+
+
+class Opened:
+    """It closes when the last request that uses it has ended."""
+
+    def __init__(self, source: Source, picture: Picture) -> None:
+        self._stack = ExitStack()
+        if is_bag(picture.row[picture.column]):
+            raise bad_input("a slide", "only its bag", "Name the slide in the `slide_file` column.")
+        path = source.file_of(picture)
+        self.image: Slide | Film
+        if source.kind == "mammogram":
+            self.image = Film(path, picture.row)
+            self.size, self.mpp = self.image.grey.size, 1000 * self.image.spacing_mm[1]
+        else:
+            self.image = self._stack.enter_context(open_slide(path, stated_mpp(picture.row)))
+            self.size, self.mpp = self.image.size_at(1), self.image.mpp
+
+    def __del__(self) -> None:
+        self._stack.close()
+
+    @property
+    def slide(self) -> Slide:
+        assert isinstance(self.image, Slide)
+        return self.image
+
+    @property
+    def film(self) -> Film:
+        assert isinstance(self.image, Film)
+        return self.image
+
+    def tile(self, halvings: int, column: int, row: int) -> bytes | None:
+        """As a JPEG. None beyond the image."""
+        if halvings > math.ceil(math.log2(max(self.size))):
+            return None
+        scale, corner = 2**halvings, (column * TILE_PX, row * TILE_PX)
+        width, height = (min(TILE_PX, -(-side // scale) - start) for side, start in zip(self.size, corner, strict=True))
+        if min(width, height) <= 0:
+            return None
+        if isinstance(self.image, Slide):
+            tile = Image.fromarray(self.image.salvage(corner, (width, height), scale, sharp=False)[0])
+        else:
+            x, y = (start * scale for start in corner)
+            box = (x, y, min(x + width * scale, self.size[0]), min(y + height * scale, self.size[1]))
+            tile = self.image.grey.resize((width, height), Image.Resampling.BOX, box)
+        tile.save(stream := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        return stream.getvalue()

@@ -1,0 +1,89 @@
+"""Counts that were corrected in QuPath, into the journal."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from mastos.imaging.nuclei.annotations import LARGEST_CELL_UM2, read_annotations
+from mastos.imaging.nuclei.masks import outline
+from mastos.imaging.slides.qupath import read_shapes
+from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour
+from mastos.runtime.errors import bad_input
+from mastos.view.desk import Desk
+from mastos.view.edits import Sign
+from mastos.view.recording import sign_off
+from mastos.view.sources import Case, Picture
+
+
+def import_geojson(desk: Desk, path: Path, case_id: str | None) -> dict[str, Any]:
+    """Its cells replace those in the areas that it marks fully. The case is then signed off, which is returned."""
+    case, picture = _find(desk, path, case_id)
+    opened, tab = desk.opened(picture), uuid.uuid4().hex
+    marks = read_annotations(opened.slide, path, tumour_bounds_cells=False)
+    if not marks.cells.judged.any():
+        raise bad_input("cells of class Positive or Negative", "none", "Export all objects, the detections too.", path)
+
+    def add(kind: str, area: BaseGeometry, **facts: Any) -> None:
+        desk.journal.add(
+            uuid.uuid4().hex, desk.reviewer, tab, picture.key, kind, {"area": shapely.to_wkt(area, 2), **facts}
+        )
+
+    cells = marks.cells[marks.cells.judged]
+    desk.pin(picture)
+    desk.journal.add(uuid.uuid4().hex, desk.reviewer, tab, "", "saw", {})
+    add("replace", marks.counted, cells=np.column_stack([cells.xy, cells.positive]).astype(float).round(1).tolist())
+    if not (taken_out := _taken_out(desk, picture, path, marks.tumour)).is_empty:
+        add("exclude", taken_out)
+    facts = sign_off(
+        desk, case, Sign(kind="sign", revision=desk.revision(case), comment=f"Corrected in QuPath: {path.name}")
+    )
+    desk.journal.add(uuid.uuid4().hex, desk.reviewer, tab, case.key, "sign", facts | {"seconds": 0})
+    return facts
+
+
+def _taken_out(desk: Desk, picture: Picture, path: Path, tumour: BaseGeometry) -> BaseGeometry:
+    """What the file marks to be ignored, and what it no longer calls tumour."""
+    with desk.corrected(picture) as state:
+        model = state.model
+    areas = [
+        shape
+        for shape in read_shapes(path)
+        if not shape.is_detection and shape.geometry.area * model.facts["mpp"] ** 2 > LARGEST_CELL_UM2
+    ]
+    out = [area.geometry for area in areas if is_left_out(area.name)]
+    out += [area.geometry - tumour for area in areas if not (is_neutral(area.name) or is_tumour(area.name))]
+    if model.tumour is not None and not tumour.is_empty:
+        # The outline was smoothed on its way out.
+        pixel = model.facts["downsample"]
+        lost = outline(model.tumour, pixel) - tumour
+        out.append(lost.buffer(-pixel).buffer(pixel))
+    return shapely.union_all(out)
+
+
+def _find(desk: Desk, path: Path, case_id: str | None) -> tuple[Case, Picture]:
+    """A file is named after its slide, as QuPath names it, or after the model's own GeoJSON."""
+    if desk.source.kind != "ki67":
+        raise bad_input("Ki67 counts", desk.source.task, "Only they are corrected in QuPath.")
+    offered = [
+        (case, picture)
+        for case in desk.source.cases.values()
+        for picture in desk.countable(case)
+        if case_id in (None, case.answer["case_id"])
+    ]
+
+    def names(picture: Picture) -> set[str]:
+        return {
+            Path(picture.row["file"]).name,
+            Path(picture.row["file"]).stem,
+            picture.stem.name if picture.stem else "",
+        }
+
+    found = offered if case_id and len(offered) == 1 else [own for own in offered if path.stem in names(own[1])]
+    if len(found) != 1:
+        remedy = "Name the file after its slide, and give the case with --case if slides share a name."
+        raise bad_input("the name of one counted slide", f"that of {len(found)}", remedy, path)
+    return found[0]

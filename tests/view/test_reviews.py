@@ -1,0 +1,250 @@
+"""The server, the journal and the export, without a browser. Synthetic slides."""
+
+import json
+import shutil
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from mastos.imaging.nuclei.annotations import read_annotations
+from mastos.imaging.nuclei.cells import Cells
+from mastos.imaging.slides.opening import open_slide
+from mastos.tasks.ki67.counts import Counted
+from mastos.view.counts import Corrected
+from mastos.view.desk import Desk
+from mastos.view.journal import Event, Reviewer
+from mastos.view.server import make_app
+from mastos.view.sources import open_source
+from tests.support.nuclei import planted, points
+from tests.support.slides import outline, write_geojson, write_leica, write_svs
+from tests.support.studies import Study
+
+PIXELS, CENTRES, POSITIVE = planted(300, 200)
+HERE = {"Origin": "http://localhost"}
+
+
+class Tab:
+    def __init__(self, folder, name="Test", aided=True, case=0):
+        self.client = make_app(Desk(open_source(folder), Reviewer(name, aided)), "token").test_client()
+        self.session, self.case = self.get("session").json, self.get("cases").json[case]["key"]
+        self.picture = self.now["pictures"][0]["key"]
+
+    def get(self, path, **options):
+        return self.client.get(f"/token/{path}", **options)
+
+    def of_picture(self, path):
+        return self.get(f"cases/{self.case}/{self.picture}/{path}")
+
+    @property
+    def now(self):
+        return self.get(f"cases/{self.case}").json
+
+    def send(self, kind, id_=None, headers=HERE, **facts):
+        body = {"id": id_ or uuid.uuid4().hex, "tab": str(id(self)), "case": self.case, "subject": self.picture}
+        return self.client.post("/token/events", json=body | {"edit": {"kind": kind, **facts}}, headers=headers)
+
+    def sign(self, **facts):
+        assert (answer := self.send("sign", revision=self.now["revision"], **facts)).status_code == 200, answer.text
+
+
+def ring(left, top, right, bottom):
+    return [(left, top), (right, top), (right, bottom), (left, bottom)]
+
+
+@pytest.fixture
+def results(tmp_path, mastos):
+    slide = write_leica(tmp_path / "a.scn", PIXELS, 700, 300)
+    assert mastos("predict", "ki67", slide, "--model", "deconvolution", "--out", tmp_path / "results").code == 0
+    return tmp_path / "results"
+
+
+def test_only_this_runs_token_host_and_origin_get_in(results):
+    tab = Tab(results)
+    refused = [
+        *(tab.client.get(path) for path in ("/", "/cases", "/wrong/cases", "/tokén/static/app.js")),
+        tab.get("cases", headers={"Host": "example.invalid"}),
+        tab.get("cases", headers={"Host": "localhost.example.invalid:80"}),
+        tab.get("cases", headers={"Origin": "http://localhost:81"}),
+        *(tab.send("remove", cell=0, headers=headers) for headers in ({}, {"Origin": "null"})),
+    ]
+    assert {answer.status_code for answer in refused} == {403}
+    assert tab.now["revision"] == 0
+    absent = (
+        "static/../server.py",
+        "static/..%2fserver.py",
+        "cases/..%2f..%2fa.scn",
+        f"cases/{tab.case}/other/size",
+        "patches/a",
+    )
+    assert {tab.get(path).status_code for path in absent} == {404}
+
+
+def test_tiles_and_cells_share_the_scanned_areas_corner(results):
+    tab = Tab(results)
+    tile = np.asarray(Image.open(BytesIO(tab.of_picture("tiles/0/1/0").data)))
+    assert np.abs(tile - PIXELS[:, 512:].astype(int)).mean() < 2
+    assert [tab.of_picture(f"tiles/{where}").status_code for where in ("1/0/0", "1/1/0", "99/0/0")] == [200, 404, 404]
+    shown = tab.of_picture("cells?left=0&top=0&right=304&bottom=400").json
+    assert len(shown["cell"]) == (CENTRES[:, 0] < 304).sum()
+
+
+def test_another_image_under_the_same_name_is_not_shown(results, tmp_path):
+    write_leica(tmp_path / "a.scn", PIXELS[::-1].copy(), 700, 300)
+    assert "a changed one" in Tab(results).of_picture("size").text
+
+
+def test_an_unaided_reviewer_gets_nothing_of_the_models(results):
+    Tab(results).send("add", x=5, y=5, positive=True)
+    Tab(results).sign(comment="about 30%")
+    tab = Tab(results, "Other", aided=False)
+    assert not {"prediction", "value", "margin", "doubt", "flags"} & {*tab.now, *tab.get("cases").json[0]}
+    assert (tab.now["signed"], tab.now["state"], set(tab.now["tally"].values())) == (None, "to review", {0})
+    assert tab.of_picture("cells?right=999&bottom=999").json["cell"] == []
+    assert [tab.of_picture(f"layers/{name}").status_code for name in ("tumour", "hot_spot")] == [404, 404]
+    assert tab.get(f"cases/{tab.case}/report").status_code == 422
+
+
+def test_two_servers_lose_no_edit_and_a_repeated_one_counts_once(results):
+    tabs = [Tab(results), Tab(results, "Other")]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: tabs[n % 2].send("add", f"edit-{n // 2:04}", x=n // 2, y=3, positive=True), range(40)))
+    assert [tab.now["tally"]["cells"] for tab in tabs] == [len(CENTRES) + 20] * 2
+    seen = tabs[0].now["revision"]
+    tabs[1].send("remove", cell=1)
+    assert "a later correction" in tabs[0].send("sign", revision=seen).text
+    tabs[0].sign()
+    tabs[1].send("undo")
+    assert tabs[0].now["state"] == "changed since sign-off"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"kind": "remove", "cell": 10**6},
+        {"kind": "add", "x": -4, "y": 4, "positive": True},
+        {"kind": "exclude", "ring": ring(5, 5, 5, 90)},
+        {"kind": "exclude", "ring": ring(900, 900, 990, 990)},
+        {"kind": "accept"},
+        {"kind": "undo"},
+        {"kind": "replace"},
+    ],
+)
+def test_an_edit_that_makes_no_sense_is_refused(results, edit):
+    tab = Tab(results)
+    assert (tab.send(**edit).status_code, tab.now["revision"]) == (422, 0)
+
+
+def test_an_added_region_gets_the_nuclei_that_were_not_counted(tmp_path, mastos):
+    slide, half = (
+        write_svs(tmp_path / "a.svs", PIXELS),
+        write_geojson(tmp_path / "half.geojson", outline(0, 0, 304, 400)),
+    )
+    assert (
+        mastos("predict", "ki67", slide, "--region", half, "--model", "deconvolution", "--out", tmp_path / "out").code
+        == 0
+    )
+    tab = Tab(tmp_path / "out")
+    assert "Check them" in tab.send("include", ring=ring(100, -5, 700, 500)).json["said"]
+    assert [tab.now["tally"][name] for name in ("positive", "cells")] == [POSITIVE.sum(), len(POSITIVE)]
+
+
+def test_of_a_whole_slide_only_checked_areas_are_exported(tmp_path, mastos):
+    slide = write_svs(tmp_path / "a.svs", np.pad(PIXELS, ((0, 2200), (0, 2000), (0, 0)), constant_values=243))
+    assert mastos("predict", "ki67", slide, "--model", "deconvolution", "--out", tmp_path / "out").code == 0
+    out = tmp_path / "out"
+    (tab := Tab(out)).sign()
+    assert "without an area marked as checked" in mastos("corrections", "export", out, "--out", tmp_path / "data").out
+    tab.send("check", ring=ring(0, 0, 304, 400))
+    assert "changed since" in mastos("corrections", "export", out, "--out", tmp_path / "data").out
+    tab.sign()
+    assert mastos("corrections", "export", out, "--out", tmp_path / "data").code == 0
+    with open_slide(slide) as opened:
+        marks = read_annotations(opened, *(tmp_path / "data" / "corrections").iterdir())
+    assert (marks.counted.area, len(marks.cells)) == (304 * 400, (CENTRES[:, 0] < 304).sum())
+
+
+def test_qupaths_corrections_come_back(results, mastos, tmp_path):
+    (own,) = (results / "overlays").glob("*.geojson")
+    features = json.loads(own.read_text())["features"]
+    assert mastos("corrections", "import", results, own).code == 0
+    assert Tab(results).now["signed"]["score"] == pytest.approx(100 * POSITIVE.mean(), abs=0.01)
+    added = points("Positive", (400, 3), (420, 3))
+    edited = write_geojson(tmp_path / "a.geojson", *features, added, outline(0, 0, 304, 400, "Ignore*"))
+    assert mastos("corrections", "import", results, edited).code == 0
+    kept = CENTRES[:, 0] > 304
+    assert [Tab(results).now["tally"][name] for name in ("positive", "cells")] == [
+        POSITIVE[kept].sum() + 2,
+        kept.sum() + 2,
+    ]
+    assert "one counted slide" in mastos("corrections", "import", results, edited.rename(tmp_path / "b.geojson")).err
+
+
+def test_what_was_made_with_the_model_in_view_never_judges_it(tmp_path, mastos, monkeypatch):
+    study = Study.new(tmp_path / "trial", "ki67", external_sites=["B"], model="deconvolution")
+    for n in range(2):
+        write_svs(study.data / f"{n}.svs", planted(150, 150, seed=n)[0])
+    (table := study.data / "cases.csv").write_text(
+        "case_id,patient_id,site,file,reader_a\n0,0,A,0.svs,30\n1,1,B,1.svs,30\n"
+    )
+    assert study.stages(mastos, "split").code == 0
+    copies = [shutil.copyfile(study.data / f"{n}.svs", tmp_path / f"copy-{n}.svs") for n in range(2)]
+    assert mastos("predict", "ki67", *copies, "--model", "deconvolution", "--out", tmp_path / "out").code == 0
+    out = tmp_path / "out"
+    Tab(out, "Early", aided=False, case=1).sign(score=20)
+    for case in range(2):
+        Tab(out, "early", case=case).sign()
+    for case in range(2):
+        Tab(out, "Early", aided=False, case=case).sign(score=99)
+    said = mastos("corrections", "export", out, "--out", study.data).out
+    assert ("1  left out: held out" in said, "had seen the model's output" in said) == (True, True)
+    exported = pd.read_csv(study.data / "corrections.csv").set_index("case_id")
+    assert exported[["annotations", "reader_early"]].notna().to_numpy().tolist() == [[True, False], [False, True]]
+    assert exported["reader_early"]["copy-1"] == 20
+
+    study.set({"external_sites": ["A"]})
+    assert study.stages(mastos, "split").code == 0
+    assert "annotations" not in study.table("manifests/external.csv")
+    monkeypatch.chdir(study.root)
+    for marks in (study.data / exported["annotations"]["copy-0"], next((out / "overlays").glob("copy-0*.geojson"))):
+        pd.read_csv(table).assign(annotations=[marks, ""]).to_csv(table, index=False)
+        assert "judge the model by its own answers" in mastos("check").err
+
+
+EDITS = st.tuples(
+    st.sampled_from(["add", "positive", "negative", "remove", "exclude", "include", "undo"]), st.integers(0, 19)
+)
+
+
+@given(st.lists(EDITS, max_size=25))
+def test_following_edit_by_edit_equals_a_plain_replay_of_those_that_stand(edits):
+    model = Counted(Cells.of([(x + 0.5, 1) for x in range(20)], [1, 2] * 10), None, {})
+    state, events, standing = Corrected(model), [], []
+    for number, (kind, x) in enumerate(edits):
+        if kind == "undo" and not standing:
+            continue
+        facts = {"add": {"cells": [[x + 0.25, 1, 1]]}, "undo": {"target": standing and standing[-1][0]}}.get(
+            kind, {"cell": x}
+        )
+        facts = {"area": shapely.box(x, 0, x + 4, 2).wkt} if kind in ("exclude", "include") else facts
+        standing = standing[:-1] if kind == "undo" else [*standing, (str(number), kind, x)]
+        events.append(Event(number, str(number), "", Reviewer("", True), "", "", kind, facts))
+        state.follow(events)
+    cells = [{"x": x + 0.5, "positive": x % 2 == 0} for x in range(20)]
+    for _, kind, x in standing:
+        cells += [{"x": x + 0.25, "positive": True}] * (kind == "add")
+        cells[x] |= {"remove": {"gone": True}, "positive": {"positive": True}, "negative": {"positive": False}}.get(
+            kind, {}
+        )
+        for cell in cells if kind in ("exclude", "include") else []:
+            cell |= {"out": kind == "exclude"} if x <= cell["x"] <= x + 4 else {}
+    expected = [(cell["x"], cell["positive"]) for cell in cells if not (cell.get("gone") or cell.get("out"))]
+    assert list(zip(state.cells().xy[:, 0], state.cells().positive, strict=True)) == expected
+    assert model.cells.positive.sum() == 10
