@@ -21,11 +21,11 @@ TILE_PX = 512
 
 
 class Film:
-    """A mammogram as its viewer shows it, less the brightest thousandth, which is most often a marker."""
+    """A mammogram as its viewer shows it, less the brightest few pixels, which are most often a marker."""
 
     def __init__(self, path: Path, row: dict[str, str]) -> None:
         image = read_mammogram(path, lesion_arguments(row)["spacing_mm"])
-        brightest = np.percentile(image.pixels[::4, ::4], 99.9) or 1
+        brightest = np.percentile(image.pixels[::4, ::4], 99.99) or 1
         self.grey = Image.fromarray((255 * (image.pixels / brightest).clip(0, 1)).astype(np.uint8))
         self.spacing_mm = image.spacing_mm
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from mastos.report.wording import COUNTED
 from mastos.view.desk import Desk
 from mastos.view.edits import CORRECTIONS
 from mastos.view.journal import Event
@@ -70,7 +71,7 @@ def _opinion(answer: dict[str, str]) -> dict[str, Any]:
         score = float(answer["score"])
         margin, cut_off = min((abs(score - cut_off), cut_off) for cut_off in _CUT_OFFS)
         said = {"prediction": f"{score:.1f}%", "value": score, "near": f"{margin:.1f} points from {cut_off}%"}
-        nearness = 1 / (1 + margin)
+        said["counted"], nearness = COUNTED.get(answer["counted"]), 1 / (1 + margin)
     else:
         chances = sorted((float(value), name[2:]) for name, value in answer.items() if name.startswith("p_"))
         (second, rival), (first, name) = chances[-2:]

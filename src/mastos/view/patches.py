@@ -35,7 +35,8 @@ def ratings(journal: Journal) -> dict[str, dict[str, dict[str, bool]]]:
 def patch_list(desk: Desk) -> dict[str, Any]:
     given = ratings(desk.journal).get(desk.reviewer.name, {})
     tiles = [{"code": code, "answers": given.get(code)} for code in _codes(desk)]
-    return {"tiles": tiles, "in_tumour": IN_TUMOUR, "elsewhere": ELSEWHERE}
+    synthetic = any(case.answer["synthetic"] == "true" for case in desk.source.cases.values())
+    return {"tiles": tiles, "synthetic": synthetic, "in_tumour": IN_TUMOUR, "elsewhere": ELSEWHERE}
 
 
 def patch_picture(desk: Desk, code: str) -> Path | None:

@@ -35,7 +35,7 @@ export async function showCase(main, session, key, number, signal) {
     const answer = await save({ case: key, subject: picture.key, edit });
     if (answer) update(answer.now);
     else desk.reloaders.forEach((reload) => reload());
-    if (answer?.said) tell(answer.said);
+    if (answer) tell(answer.said);
     return answer;
   };
   const poll = setInterval(latest(async () => update(await get(`cases/${key}`))), 2000);
@@ -50,6 +50,7 @@ export async function showCase(main, session, key, number, signal) {
     options.length > 1 ? el("select", { onchange: open, "aria-label": "Image" }, options) : el("p", { class: "quiet" }, picture.name),
     state,
     desk.now.synthetic && el("p", { class: "warning" }, "Synthetic data, or a model trained on it."),
+    desk.now.counted && el("p", { class: "warning" }, desk.now.counted),
     desk.now.flags && el("p", { class: "warning" }, desk.now.flags),
     desk.now.cohort === "external" && session.aided && el("p", { class: "quiet" }, "Held out: its corrections neither train nor judge a model."),
   ));

@@ -3,7 +3,7 @@ import { el, fill, get, shortcuts, tell } from "./page.js";
 import { save } from "./saving.js";
 
 export async function showPatches(main, signal) {
-  const { tiles, in_tumour: inTumour, elsewhere } = await get("patches");
+  const { tiles, synthetic, in_tumour: inTumour, elsewhere } = await get("patches");
   if (signal.aborted) return;
   const keys = shortcuts(signal);
   let place = Math.max(tiles.findIndex((tile) => !tile.answers), 0);
@@ -40,6 +40,7 @@ export async function showPatches(main, signal) {
       el("aside", {},
         el("h1", {}, `Tile ${place + 1} of ${tiles.length}`),
         el("p", { class: "quiet" }, `${tiles[place].code} · ${tiles.filter((tile) => tile.answers).length} rated`),
+        synthetic && el("p", { class: "warning" }, "Synthetic data, or a model trained on it."),
         el("h2", {}, "Is it tumour?"),
         el("div", { class: "buttons" },
           keys.button("y", "Yes", begin(true), pressed(answers?.tumour === true)),
