@@ -63,6 +63,8 @@ def main() -> bool:
     write_he_slide(slide := work / "slide.svs", 2100)
     rate, plain_rate, expected, met = against_plain_loop(work, slide)
     int8_rate, features = mastos(work, slide, "int8")
+    write_he_slide(warm_up := work / "warm-up.svs", 25)
+    measured(python, HERE / "lazyslide_run.py", warm_up, work / "warm-up.npy")
     lazy_rate, _ = baseline(LAZYSLIDE, work, python, HERE / "lazyslide_run.py", slide)
     alike = cosines(features, expected)
     print(f"int8's cosine to fp32: {alike.mean():.4f} on average, and {alike.min():.4f} at least.")

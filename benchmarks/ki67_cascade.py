@@ -91,8 +91,13 @@ def main() -> bool:
     joined = cascade.read_detector(work / "all")
     region, classes = (assessed(part, getattr(joined, part), held_out, mpp) for part in ("region", "classes"))
     nuclei = assessed("nuclei", scnet.PART.read(work / "on_masks"), held_out_outlined, mpp)
+    each = {f.image.stem: patches([f], True, mpp, work / "each" / f.image.stem) for f in masked(work) if f.held_out}
+    on_masks = scnet.PART.read(work / "on_masks")
+    print(
+        "SCNet's AP50 by field:", {name: assessed("nuclei", on_masks, own, mpp)["ap50"] for name, own in each.items()}
+    )
     published = patches(masked(None), True, mpp, work / "published")
-    print("SCNet, on the masks as published:", assessed("nuclei", scnet.PART.read(work / "on_masks"), published, mpp))
+    print("SCNet, on the masks as published:", assessed("nuclei", on_masks, published, mpp))
     print(f"K-Net: {region}\nSCNet: {nuclei}\nPS-ViT: {classes}")
     print(f"K-Net, pooled over four folds: mDice {regions_of_all_folds(work, fields, mpp):.3f}")
     detectors = {

@@ -22,12 +22,16 @@ def encode(work: Path, slides: int, tiles: int) -> tuple[float, float]:
 def main() -> bool:
     work, met = work_folder(__doc__), []
     os.environ["MASTOS_CACHE"] = str(work / "cache")
-    encode(work, 1, 1)
-    for name, small, large in (("area", (1, 484), (1, 4900)), ("cohort", (4, 100), (40, 100))):
-        (seconds, peak), (more_seconds, more_peak) = encode(work, *small), encode(work, *large)
+    encode(work, 1, 4)
+    for name, *sizes in (("area", (1, 1), (1, 484), (1, 4840)), ("cohort", (2, 1), (6, 100), (60, 100))):
+        (start, _), (seconds, peak), (more_seconds, more_peak) = (encode(work, *size) for size in sizes)
+        seconds, more_seconds = seconds - start, more_seconds - start
         met += [
             against(
-                f"Time at ten times the {name}", more_seconds / seconds, "11 at most", more_seconds <= 11 * seconds
+                f"Time, less the start, at ten times the {name}",
+                more_seconds / seconds,
+                "11 at most",
+                more_seconds <= 11 * seconds,
             ),
             against(f"Memory at ten times the {name}", more_peak / peak, "1.2 at most", more_peak <= 1.2 * peak),
         ]

@@ -90,7 +90,7 @@ def test_batches_halve_until_they_fit(small, monkeypatch):
     def cramped(tiles, stain):
         sizes.append(len(tiles))
         if len(tiles) > 1:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
+            raise RuntimeError("applying transform") from torch.OutOfMemoryError("CUDA out of memory.")
         return run(tiles, stain)
 
     monkeypatch.setattr(encoder, "_features", cramped)

@@ -50,6 +50,7 @@ def test_grades_to_explained_predictions(study, mastos, tmp_path):
     cases[::-1].to_csv(new := study.data / "new.csv", index=False)
     assert mastos("predict", TASK, new, "--model", study.outputs / "model", "--out", tmp_path / "out").code == 2
     again = pd.read_csv(tmp_path / "out" / "predictions.csv")[:0:-1]
+    assert again["label"].tolist() == table["label"][-12:-1].tolist()
     assert again["p_grade_3"].to_numpy() == pytest.approx(table["p_grade_3"][-12:-1], abs=1e-5)
     assert len(list((tmp_path / "out" / "overlays").glob("*.grad-cam.jpg"))) == 12
 

@@ -160,6 +160,15 @@ def test_masks_are_accepted_redrawn_or_rejected(browser, mastos, tmp_path, small
     assert after[area]["synthetic-north-003-L"] == pytest.approx(12 * 12, rel=0.08)
     assert after[area]["synthetic-north-005-L"] == before[area]["synthetic-north-005-L"]
 
+    first_round = (study.data / "corrections.csv").read_text()
+    with Viewing(study.outputs) as server:
+        page = opened(browser, server.address, "synthetic-north-003-L")
+        page.keyboard.press("a")
+        expect(page.locator("#mask")).to_contain_text("accepted")
+        sign_off(page)
+    assert mastos("corrections", "export", study.outputs).code == 0
+    assert (study.data / "corrections.csv").read_text() == first_round
+
 
 def test_attention_and_the_blinded_tiles(browser, mastos, tmp_path, small_encoder):
     changes = {"encoder.name": str(small_encoder), "classes": ["luminal_a", "tnbc"], "explain.top_tiles": 1}

@@ -73,7 +73,7 @@ def test_only_this_runs_token_host_and_origin_get_in(results):
         tab.get("cases", headers={"Host": "example.invalid"}),
         tab.get("cases", headers={"Host": "localhost.example.invalid:80"}),
         tab.get("cases", headers={"Origin": "http://localhost:81"}),
-        *(tab.send("remove", cell=0, headers=headers) for headers in ({}, {"Origin": "null"})),
+        *(tab.send("add", x=5, y=5, positive=True, headers=headers) for headers in ({}, {"Origin": "null"})),
     ]
     assert {answer.status_code for answer in refused} == {403}
     assert tab.now["revision"] == 0
@@ -118,7 +118,7 @@ def test_two_servers_lose_no_edit_and_a_repeated_one_counts_once(results):
         list(pool.map(lambda n: tabs[n % 2].send("add", f"edit-{n // 2:04}", x=n // 2, y=3, positive=True), range(40)))
     assert [tab.now["tally"]["cells"] for tab in tabs] == [len(CENTRES) + 20] * 2
     seen = tabs[0].now["revision"]
-    tabs[1].send("remove", cell=1)
+    tabs[1].send("add", x=5, y=5, positive=False)
     assert "a later correction" in tabs[0].send("sign", revision=seen).text
     tabs[0].sign()
     tabs[1].send("undo")
@@ -128,7 +128,8 @@ def test_two_servers_lose_no_edit_and_a_repeated_one_counts_once(results):
 @pytest.mark.parametrize(
     "edit",
     [
-        {"kind": "remove", "cell": 10**6},
+        {"kind": "remove", "cell": 10**6, "x": 1, "y": 1},
+        {"kind": "remove", "cell": 3, "x": 1, "y": 1},
         {"kind": "add", "x": -4, "y": 4, "positive": True},
         {"kind": "exclude", "ring": ring(5, 5, 5, 90)},
         {"kind": "exclude", "ring": ring(900, 900, 990, 990)},
@@ -200,7 +201,7 @@ def test_what_was_made_with_the_model_in_view_never_judges_it(tmp_path, mastos, 
     out = tmp_path / "out"
     Tab(out, "Early", aided=False, case=1).sign(score=20)
     for case in range(2):
-        Tab(out, "early", case=case).sign()
+        Tab(out, "early.", case=case).sign()
     for case in range(2):
         Tab(out, "Early", aided=False, case=case).sign(score=99)
     said = mastos("corrections", "export", out, "--out", study.data).out
@@ -209,6 +210,11 @@ def test_what_was_made_with_the_model_in_view_never_judges_it(tmp_path, mastos, 
     assert exported[["annotations", "reader_early"]].notna().to_numpy().tolist() == [[True, False], [False, True]]
     assert exported["reader_early"]["copy-1"] == 20
 
+    assert study.stages(mastos, "split", "features development").code == 0
+    assert study.table("manifests/development.csv")["annotations"].notna().all()
+    assert study.table("features/development.csv")["marked_positive"].isna().all()
+    assert study.table("manifests/external.csv")["reader_early"].tolist() == [20]
+
     study.set({"external_sites": ["A"]})
     assert study.stages(mastos, "split").code == 0
     assert "annotations" not in study.table("manifests/external.csv")
@@ -216,6 +222,59 @@ def test_what_was_made_with_the_model_in_view_never_judges_it(tmp_path, mastos, 
     for marks in (study.data / exported["annotations"]["copy-0"], next((out / "overlays").glob("copy-0*.geojson"))):
         pd.read_csv(table).assign(annotations=[marks, ""]).to_csv(table, index=False)
         assert "judge the model by its own answers" in mastos("check").err
+
+
+def exported(mastos, out):
+    data = out.parent / "data"
+    assert mastos("corrections", "export", out, "--out", data).code == 0
+    return data, pd.read_csv(data / "corrections.csv")
+
+
+def test_what_lay_outside_the_region_is_not_exported_as_empty(tmp_path, mastos):
+    slide, half = (
+        write_svs(tmp_path / "a.svs", PIXELS),
+        write_geojson(tmp_path / "half.geojson", outline(0, 0, 304, 400)),
+    )
+    mastos("predict", "ki67", slide, "--region", half, "--model", "deconvolution", "--out", tmp_path / "out")
+    Tab(tmp_path / "out").sign()
+    data, table = exported(mastos, tmp_path / "out")
+    with open_slide(slide) as opened:
+        assert read_annotations(opened, data / table["annotations"][0]).counted.area == 304 * 400
+
+
+def test_a_case_id_that_is_used_again_drops_no_correction(tmp_path, mastos):
+    for batch in range(2):
+        (tmp_path / str(batch)).mkdir()
+        slide = write_svs(tmp_path / str(batch) / "a.svs", planted(100, 100, seed=batch)[0])
+        mastos("predict", "ki67", slide, "--model", "deconvolution", "--out", tmp_path / "out")
+        Tab(tmp_path / "out").sign()
+    assert exported(mastos, tmp_path / "out")[1]["file_sha256"].nunique() == 2
+
+
+def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
+    sizes = [len(planted(side, 100)[1]) for side in (100, 150)]
+    for side in (100, 150):
+        write_svs(tmp_path / f"{side}.svs", planted(side, 100)[0])
+    (tmp_path / "cases.csv").write_text("case_id,file\na,100.svs\na,150.svs\n")
+    mastos("predict", "ki67", tmp_path / "cases.csv", "--model", "deconvolution", "--out", tmp_path / "out")
+    late = Tab(shutil.copytree(tmp_path / "out", tmp_path / "copy"))
+    shutil.rmtree(tmp_path / "copy" / "overlays")
+    assert "they have gone" in late.send("sign", revision=0).text
+
+    tab = Tab(tmp_path / "out")
+    tab.of_picture("size")
+    tab.send("add", x=2, y=2, positive=True)
+    shutil.rmtree(tmp_path / "out" / "overlays")
+    assert "150.svs not opened" in tab.send("sign", revision=tab.now["revision"]).text
+    tab.get(f"cases/{tab.case}/{tab.now['pictures'][1]['key']}/size")
+    tab.sign()
+    assert tab.now["signed"]["positive_cells"] + tab.now["signed"]["negative_cells"] == sum(sizes) + 1
+
+
+def test_a_region_that_was_excluded_here_holds_for_qupaths_cells(results, mastos):
+    Tab(results).send("exclude", ring=ring(0, 0, 304, 400))
+    assert mastos("corrections", "import", results, *(results / "overlays").glob("*.geojson")).code == 0
+    assert Tab(results).now["tally"]["cells"] == (CENTRES[:, 0] > 304).sum()
 
 
 EDITS = st.tuples(

@@ -36,8 +36,11 @@ def view(
 ) -> None:
     """Review and correct predictions on their images, in the browser."""
     from mastos.view.server import listen
+    from mastos.view.signatures import has_seen_the_model
 
     desk = _desk(folder, reviewer, not unaided)
+    if unaided and has_seen_the_model(desk.journal, desk.reviewer):
+        print(f"{desk.reviewer.name} has seen this model's output, so their scores will not be exported.")
     server, address = listen(desk, port)
     print(f"{len(desk.source.cases)} cases, for {desk.reviewer.name}{', unaided' * unaided}. Ctrl+C ends it.")
     print(f"Corrections are saved in {desk.source.reviews}\nOpen {address}", flush=True)
@@ -94,9 +97,7 @@ def import_(
 
     desk = _desk(folder, reviewer)
     for path in files:
-        signed = import_geojson(desk, path, case)
-        before, after = (signed[when].get("score", "none") for when in ("before", "after"))
-        print(f"{path}: case {signed['case_id']!r} goes from {before} to {after}.")
+        print(f"{path}: {import_geojson(desk, path, case)}.")
 
 
 @corrections.command()

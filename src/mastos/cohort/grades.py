@@ -38,18 +38,25 @@ def _of_total(text: str) -> str | None:
 
 
 def read_grade(cell: str) -> str | None:
-    """1, 2, 3, 4 or X. A remark in brackets or after a comma must say the same. None where it is unclear."""
+    """1, 2, 3, 4 or X. Remarks beside it must say the same. None where it is unclear."""
     text = unicodedata.normalize("NFKC", cell).casefold().replace("_", " ")
     if re.fullmatch(r"(g|grade) ?4|(g|grade)? ?iv", text):
         return "4"
-    parts = [re.sub(_FILLERS, "", part).strip(" :") for part in re.split(r"[(),;]", re.sub(r"[.,]0$", "", text))]
-    readings = {
-        next((grade for grade, words in _WORDS.items() if re.fullmatch(f"g?[ -]?({words})", part)), None)
-        or (_of_total(part) if "+" in part or "/9" in part else None)
-        for part in parts
-        if part
-    }
+    text = re.sub(r"[.,]0$|\.$", "", re.sub(r"\(([123]), ?([123]), ?([123])\)", r"(\1+\2+\3)", text))
+    # Alone, a score of 3 may be the total of grade I, or grade III.
+    if re.fullmatch(r"\D*\b(score|total)\W*3", text) and not re.search(r"grade|\bg?i+\b", text):
+        return None
+    parts = re.split(r"[(),;]|(?<=[\di]) [-–]? ?(?=well|moderate|poor)", text)
+    readings = {_of_part(part) for part in parts if re.sub(_FILLERS, "", part).strip(" :")}
     return readings.pop() if len(readings) == 1 else None
+
+
+def _of_part(part: str) -> str | None:
+    bare = re.sub(_FILLERS, "", part).strip(" :")
+    if re.search(r"\+|/9", bare) or (re.search(r"\b(score|total)\b", part) and "grade" not in part):
+        return _of_total(bare)
+    spelt = re.sub(r" ?(of|/) ?(3|iii)$|(?<=[a-z])-$", "", bare)
+    return next((grade for grade, words in _WORDS.items() if re.fullmatch(f"(nh)?g?[ -]?({words})", spelt)), None)
 
 
 def classes_by_grade(classes: tuple[str, ...]) -> dict[str, str]:

@@ -51,9 +51,9 @@ class MachineError(Exception):
     """A fault of the machine or a service (exit code 3). Never stored as a case's status."""
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """On a GPU. MPS has no exception of its own for it."""
-    return "out of memory" in str(error)
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """On a GPU. MPS has no exception of its own for it, and MONAI raises another in its place."""
+    return error is not None and ("out of memory" in str(error) or is_out_of_memory(error.__cause__))
 
 
 def bad_input(

@@ -1,7 +1,9 @@
 """Corrections from a review, on their way into a study. What was made with the model in view never judges a model."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -30,46 +32,38 @@ def with_corrections(run: StudyTask, rows: pd.DataFrame, external: pd.Series) ->
     rows = rows.assign(exclude_reason="")
     if not (run.data / TABLE).exists() or "file" not in rows:
         return rows
-    table = read_table(run.data / TABLE, ("case_id", "file", "file_sha256"))
+    table = read_table(run.data / TABLE, ("case_id", "file_sha256", "signed"))
     raise_all([*missing_files(table, "annotations"), *missing_files(table, "mask")])
     stated = table.frame.assign(**{column: locate(table, column) for column in ("annotations", "mask")})
-    candidates = rows["file"][rows["file"].map(_name).isin(stated["file"].map(_name))]
-    hashes = pd.Series(content_hashes(list(map(Path, candidates)), run.hash_memo), candidates.index, dtype=str)
-    unused = 0
-    for entry in stated.to_dict("records"):
-        own = hashes.index[hashes == entry["file_sha256"]]
-        # A mammogram may show two lesions.
-        own = own[rows["case_id"][own] == entry["case_id"]] if "mask" in rows else own
-        used = [_apply(rows, index, entry, bool(external[index])) for index in own]
-        unused += not any(used)
+    hashes = pd.Series(content_hashes(list(map(Path, rows["file"])), run.hash_memo), rows.index, dtype=str)
+    given, unused = rows.copy(), 0
+    # The newest wins, where two reviews have one image.
+    for entry in stated.sort_values("signed", kind="stable").to_dict("records"):
+        own = rows.index[hashes == entry["file_sha256"]]
+        if "mask" in rows and len(own) > 1:
+            # A mammogram may show two lesions.
+            own = own[rows["case_id"][own] == entry["case_id"]]
+            own = own[: int(len(own) == 1)]
+        fitting = {index: _fitting(given.loc[index], entry, bool(external[index])) for index in own}
+        for index, columns in fitting.items():
+            for column, value in columns.items():
+                rows[column] = rows.get(column, "")
+                rows.loc[
+                    rows["case_id"] == rows["case_id"][index] if column.startswith("reader_") else index, column
+                ] = value
+        unused += not any(fitting.values())
     print(f"{TABLE}: {len(stated) - unused} of its {len(stated)} images are used.")
     if unused:
-        print("The others are not in the case table, have annotations there, or are held out.")
+        print("The others are held out, have marks or scores of their own, or fit no single row of the case table.")
     return rows
 
 
-def _name(file: str) -> str:
-    return Path(file).name
-
-
-def _apply(rows: pd.DataFrame, index: int, entry: dict[str, str], held_out: bool) -> bool:
-    def fill(where: object, column: str) -> None:
-        rows[column] = rows.get(column, "")
-        rows.loc[where, column] = entry[column]
-
-    case, changed = rows["case_id"] == rows["case_id"][index], []
-    for column in filter(entry.get, entry):
-        is_free = column not in rows or not rows[column][index]
-        if column.startswith("reader_") and is_free:
-            fill(case, column)
-        elif column == "annotations" and is_free and not held_out:
-            fill(index, column)
-        elif column == "mask" and not (held_out and is_assisted(Path(entry[column]))):
-            fill(index, column)
-            rows.loc[index, "mask_segment"] = float("nan")
-        elif column == "exclude_reason" and not held_out:
-            fill(index, column)
-        elif not column.startswith("reader_") or rows[column][index] != entry[column]:
-            continue
-        changed.append(column)
-    return bool(changed)
+def _fitting(row: pd.Series, entry: dict[str, str], held_out: bool) -> dict[str, Any]:
+    """What of a correction may go into its row. The table's own marks and scores stay."""
+    free = {column: value for column, value in entry.items() if value and not row.get(column)}
+    taken: dict[str, Any] = {column: value for column, value in free.items() if column.startswith("reader_")}
+    if not held_out:
+        taken |= {column: free[column] for column in ("annotations", "exclude_reason") if column in free}
+    if entry["mask"] and not (held_out and is_assisted(Path(entry["mask"]))):
+        taken |= {"mask": entry["mask"], "mask_segment": math.nan, "exclude_reason": ""}
+    return taken

@@ -9,7 +9,7 @@ from mastos.tasks.study import StudyTask
 from mastos.validation.cross_site import MERGED, Cohorts, FitPredict, cross_site_study
 
 
-def run_cross_site(run: StudyTask, cases: pd.DataFrame, fit_predict: FitPredict) -> None:
+def run_cross_site(run: StudyTask, cases: pd.DataFrame, fit_predict: FitPredict, trains_networks: bool) -> None:
     """`cases` holds one manifest row a usable case, with its `group`, in the order that `fit_predict` indexes."""
     merged_into = {site: name for name, sites in run.params.cross_site.cohorts.items() for site in sites}
     params = run.root / "params.yaml"
@@ -21,6 +21,6 @@ def run_cross_site(run: StudyTask, cases: pd.DataFrame, fit_predict: FitPredict)
         raise bad_input(expected, ", ".join(cohort.unique()), "Add a site, or correct `cross_site.cohorts`.", params)
     labels = cases["label"].map(run.params.classes.index).to_numpy(int)
     cohorts = Cohorts(labels, cases["group"].to_numpy(str), cohort.to_numpy(str), run.params.classes)
-    result = cross_site_study(cohorts, fit_predict, run.study.seed)
+    result = cross_site_study(cohorts, fit_predict, run.study.seed, "training" if trains_networks else "plain")
     write_cross_site(run.output("cross_site"), run.model_name, result | {"synthetic": any_synthetic(cases)})
     print(f"Report: {run.output('cross_site', 'report.html')}")

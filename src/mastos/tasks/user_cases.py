@@ -1,5 +1,6 @@
 """`mastos predict`: from the files or tables that a user names to a predictions table."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from mastos.bundle.bundle import Bundle
 from mastos.cohort.cases import is_synthetic, set_aside
 from mastos.cohort.consistency import one_value_each
 from mastos.cohort.files import locate, names_of
+from mastos.cohort.grades import GRADE_COLUMNS, classes_by_grade, with_grade_labels
 from mastos.cohort.names import key
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
@@ -87,12 +89,22 @@ def _with_ids(table: Table, task: Task) -> Table:
     return replace(table, frame=table.frame.drop(columns="exclude_reason", errors="ignore").assign(synthetic=synthetic))
 
 
+def _with_grades(table: Table, task: Task, classes: tuple[str, ...]) -> Table:
+    """Labels as training reads them. A case of another grade is predicted too, and `other_grade` says which it is."""
+    grades = classes_by_grade(classes) if task.graded else {}
+    if not (grades and any(re.fullmatch(GRADE_COLUMNS, column) for column in table.frame)):
+        return table
+    graded = with_grade_labels(table, grades)
+    return replace(graded, frame=graded.frame.rename(columns={"exclude_reason": "other_grade"}))
+
+
 def predict_table(bundle: Bundle, predictor: Predictor, table: Table, out: Path | None = None) -> pd.DataFrame:
     """With `out`, pictures and the record of the run are kept there."""
     included = set_aside(table).table
     if included.frame.empty:
         raise bad_input("cases", "an `exclude_reason` in every row", "Clear some.", table.path)
-    rows = predictor.read_cases(_with_ids(included, find_task(bundle.card.task)))
+    task = find_task(bundle.card.task)
+    rows = predictor.read_cases(_with_grades(_with_ids(included, task), task, bundle.card.classes))
     predictions = predictor.predict(rows, out and out / "overlays")
     if out:
         write_record(out, bundle, rows)

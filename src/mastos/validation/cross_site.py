@@ -10,7 +10,7 @@ from scipy import stats
 
 from mastos.cohort.split import FEWEST_PATIENTS_A_CLASS
 from mastos.runtime.arrays import Array, Bools, Floats, Ints
-from mastos.runtime.workers import run_each
+from mastos.runtime.workers import Work, run_each
 from mastos.stats.auroc import auroc, auroc_jackknife, auroc_value, patients_a_side
 from mastos.stats.folds import assign_folds
 from mastos.stats.intervals import Jackknife, defined
@@ -46,7 +46,7 @@ class Cohorts:
         return [k for k in offered if min(patients_a_side(self.truth[rows, k], patient, own)) >= fewest]
 
 
-def cross_site_study(cases: Cohorts, fit_predict: FitPredict, seed: int) -> dict[str, Any]:
+def cross_site_study(cases: Cohorts, fit_predict: FitPredict, seed: int, work: Work = "plain") -> dict[str, Any]:
     members = {str(name): cases.cohort == name for name in np.unique(cases.cohort)}
     sets = members | ({MERGED: np.ones(len(cases.labels), dtype=bool)} if len(members) > 1 else {})
     fold = assign_folds(codes(cases.cohort) * len(cases.classes) + cases.labels, cases.patients, FOLDS, seed)
@@ -59,7 +59,9 @@ def cross_site_study(cases: Cohorts, fit_predict: FitPredict, seed: int) -> dict
 
     folded = [(name, fold == held) for name in predicted for held in np.unique(fold)]
     jobs = [(sets[name] & ~held, held) for name, held in folded] + [(others[n], members[n]) for n in left_out]
-    results = run_each(fit_predict, [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in jobs], "cross-site models")
+    results = run_each(
+        fit_predict, [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in jobs], "cross-site models", work
+    )
     for (name, held), probabilities in zip(folded, results, strict=False):
         predicted[name][held] = probabilities
     alone = dict(zip(left_out, results[len(folded) :], strict=True))

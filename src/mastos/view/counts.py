@@ -64,6 +64,15 @@ class Corrected:
             for name, values in (new | {"touched": event.kind == "add"}).items():
                 old = getattr(self, name)
                 setattr(self, name, np.concatenate([old, np.full(len(x), values, old.dtype)]))
+        if stands and event.kind == "replace":
+            self._keep_regions(area_of(event))
+
+    def _keep_regions(self, replaced: BaseGeometry) -> None:
+        """Regions that were drawn here hold for cells from QuPath too. Those from an earlier file give way."""
+        self.areas = [event for event in self.areas if not event.facts.get("imported")]
+        for event in self.areas:
+            if event.kind in ("exclude", "include") and not (area := area_of(event) & replaced).is_empty:
+                self.excluded[self.within(area)] = event.kind == "exclude"
 
     def _in_box(self, left: float, top: float, right: float, bottom: float) -> Ints:
         return np.flatnonzero((self.x >= left) & (self.x <= right) & (self.y >= top) & (self.y <= bottom))

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -39,22 +40,29 @@ class Desk:
         """The number of its last correction."""
         return max((event.number for event in self.events(*(picture.key for picture in case.pictures))), default=0)
 
-    def pinned(self, key: str) -> Path:
-        return self.source.reviews / "model" / key
+    def note(self, subject: str, kind: str, tab: str = "", **facts: Any) -> None:
+        self.journal.add(uuid.uuid4().hex, self.reviewer, tab, subject, kind, facts)
 
-    def pin(self, picture: Picture) -> None:
+    def _copy(self, picture: Picture, suffix: str) -> Path:
+        return self.source.reviews / "model" / f"{picture.key}{suffix}"
+
+    def pin(self, case: Case) -> None:
         """Keep a copy of the output that is being corrected: the next training deletes the original."""
-        # The last suffix marks the copy as whole.
-        suffixes = {"ki67": (CELLS, ".json"), "mammogram": (MASK,), "he": ()}[self.source.kind]
-        copies = [Path(f"{self.pinned(picture.key)}{suffix}") for suffix in suffixes]
-        if copies and not copies[-1].exists():
-            for suffix, copy in zip(suffixes, copies, strict=True):
-                if original := picture.output(suffix):
-                    with atomic(copy) as temporary:
-                        shutil.copyfile(original, temporary)
+        # The JSON file comes last, and marks a count as whole.
+        suffixes = {"ki67": (CELLS, ".json") * self.reviewer.aided, "mammogram": (MASK,), "he": ()}[self.source.kind]
+        for picture in case.pictures if suffixes else []:
+            if picture.stem and self.model_file(picture, suffixes[-1]) != self._copy(picture, suffixes[-1]):
+                for suffix in suffixes:
+                    with atomic(self._copy(picture, suffix)) as temporary:
+                        shutil.copyfile(f"{picture.stem}{suffix}", temporary)
 
     def model_file(self, picture: Picture, suffix: str) -> Path | None:
-        return copy if (copy := Path(f"{self.pinned(picture.key)}{suffix}")).exists() else picture.output(suffix)
+        """None for an image on which the model failed."""
+        found = copy if (copy := self._copy(picture, suffix)).exists() else picture.output(suffix)
+        if picture.stem and not found:
+            remedy = "Start `mastos view` again, after `dvc pull` if they were never fetched."
+            raise bad_input("the results that this review opened", "that they have gone", remedy)
+        return found
 
     def _model_count(self, key: str) -> Counted:
         picture = self._pictures[key]

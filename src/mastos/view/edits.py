@@ -23,6 +23,8 @@ class ChangeCell(Settings):
 
     kind: Literal["positive", "negative", "remove"]
     cell: NonNegativeInt
+    x: Place
+    y: Place
 
 
 class Area(Settings):

@@ -1,6 +1,5 @@
 """From signed-off reviews to what a study takes: annotations, masks, and unaided readers' scores."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +11,10 @@ import shapely
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from shapely.geometry import mapping
+from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.tables import read_stored, write_table
 from mastos.imaging.assisted import ASSISTED
-from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
 from mastos.imaging.slides import qupath
 from mastos.report.gallery import file_name
 from mastos.runtime.files import atomic
@@ -25,6 +24,7 @@ from mastos.tasks.study import StudyTask
 from mastos.view.counts import Corrected, area_of
 from mastos.view.journal import Event, Journal
 from mastos.view.masks import MASK, reviewed_mask
+from mastos.view.signatures import sign_offs, stream_of
 from mastos.view.sources import Source
 
 _ABOUT = ("case_id", "patient_id", "site", "file", "file_sha256", "mpp", "spacing_mm", "spacing_y_mm", "synthetic")
@@ -41,30 +41,22 @@ class Export:
     left_out: Counter[str] = field(default_factory=Counter)
 
     def write(self) -> None:
-        journal = Journal(self.source.reviews)
-        first_saw = {event.by.name.casefold(): event.number for event in reversed(journal.find("kind", ["saw"]))}
-        held_out, signs = self._held_out(), journal.find("kind", ["sign"])
-        aided = [sign for sign in signs if sign.by.aided]
-        blind = [
-            sign for sign in signs if not sign.by.aided and sign.number < first_saw.get(sign.by.name.casefold(), np.inf)
-        ]
-        self.left_out["scored unaided, but after the reviewer had seen the model's output"] = len(
-            set(last_each(signs)) - set(last_each(aided + blind))
-        )
-        for sign in [*last_each(aided).values(), *last_each(blind).values()]:
-            events = [event for event in journal.find("subject", list(sign.facts["rows"])) if event.reaches(sign.by)]
-            is_held_out = any({row["file_sha256"], row["patient_id"]} & held_out for row in sign.facts["rows"].values())
-            is_held_out |= sign.facts["cohort"] == "external" and not held_out
-            if sign.by.aided and is_held_out:
+        """Image by image, from the oldest sign-off to the newest: to accept a corrected mask keeps that correction."""
+        journal, held_out = Journal(self.source.reviews), self._held_out()
+        signs, void = sign_offs(journal)
+        self.left_out["scored unaided, but the reviewer had seen the model's output"] = len({s.subject for s in void})
+        last = {(key, row["case_id"], stream_of(s)): s for s in signs for key, row in s.facts["rows"].items()}
+        for (key, *_), sign in sorted(last.items(), key=lambda entry: entry[1].number):
+            row, events = sign.facts["rows"][key], [e for e in journal.find("subject", [key]) if e.reaches(sign.by)]
+            signed = [event for event in events if event.number <= sign.facts["revision"]]
+            known_by = {own[name] for own in sign.facts["rows"].values() for name in ("file_sha256", "patient_id")}
+            if sign.by.aided and (known_by & held_out or (sign.facts["cohort"] == "external" and not held_out)):
                 self.left_out[_HELD_OUT] += 1
-            elif sign.by.aided and events and events[-1].number != sign.facts["revision"]:
+            elif sign.by.aided and signed != events:
                 self.left_out["changed since it was signed off"] += 1
-            else:
-                for key, row in sign.facts["rows"].items():
-                    own = [event for event in events if event.subject == key and event.number <= sign.facts["revision"]]
-                    if made := self._made(sign, key, row, own):
-                        about = {column: row[column] for column in _ABOUT if row.get(column)}
-                        self.rows.setdefault((row["case_id"], row["file_sha256"]), about).update(made)
+            elif made := self._made(sign, key, row, signed):
+                about = {column: row[column] for column in _ABOUT if row.get(column)}
+                self.rows.setdefault((row["case_id"], row["file_sha256"]), about).update(made, signed=sign.time)
         self._write_table(journal.id)
 
     def _held_out(self) -> set[str]:
@@ -80,21 +72,23 @@ class Export:
         if self.source.kind == "ki67" and sign.by.aided:
             return self._annotations(sign, key, f"{name}.geojson", events)
         if self.source.kind == "ki67":
-            return {
-                "reader_" + re.sub(r"\W+", "_", sign.by.name.casefold()).strip("_"): f"{sign.facts['after']['score']:g}"
-            }
+            return {f"reader_{sign.by.handle}": f"{sign.facts['after']['score']:g}"}
         return {}
 
     def _annotations(self, sign: Event, key: str, name: str, events: list[Event]) -> dict[str, str]:
         """Only what was looked at cell by cell: all of a field, and the checked areas of a slide."""
-        if key not in sign.facts["sizes"]:
+        if key not in sign.facts["counted"]:
             return {}
         state = Corrected(read_counted(self.source.reviews / "model", key))
         state.follow(events)
-        checked = shapely.union_all([area_of(event) for event in state.areas if event.kind in ("check", "replace")])
-        image = shapely.box(0, 0, *sign.facts["sizes"][key])
-        if checked.is_empty and image.area * state.model.facts["mpp"] ** 2 <= LARGEST_FIELD_MM2 * 1e6:
-            checked = image
+
+        def drawn(*kinds: str) -> BaseGeometry:
+            return shapely.union_all([area_of(event) for event in state.areas if event.kind in kinds])
+
+        # Outside the region that the model was given, a cell without a mark was never looked at.
+        stated, checked = sign.facts["counted"][key], drawn("check", "replace")
+        counted = shapely.union_all([shapely.from_wkt(stated["area"]), drawn("include", "replace")])
+        checked = counted if checked.is_empty and stated["is_field"] else checked & counted
         if checked.is_empty:
             self.left_out["a whole slide, without an area marked as checked"] += 1
             return {}
@@ -138,8 +132,3 @@ class Export:
             write_table(path, pd.DataFrame([*others, *own]).fillna(""))
         else:
             path.unlink(missing_ok=True)
-
-
-def last_each(signs: list[Event]) -> dict[tuple[str, str], Event]:
-    """Of each case, its last aided sign-off and each unaided reviewer's last."""
-    return {(sign.facts["case_id"], "" if sign.by.aided else sign.by.name): sign for sign in signs}

@@ -2,7 +2,6 @@
 
 import uuid
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
@@ -15,34 +14,32 @@ from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour
 from mastos.runtime.errors import bad_input
 from mastos.view.desk import Desk
 from mastos.view.edits import Sign
-from mastos.view.recording import sign_off
+from mastos.view.recording import sign_off, unopened
 from mastos.view.sources import Case, Picture
 
 
-def import_geojson(desk: Desk, path: Path, case_id: str | None) -> dict[str, Any]:
-    """Its cells replace those in the areas that it marks fully. The case is then signed off, which is returned."""
+def import_geojson(desk: Desk, path: Path, case_id: str | None) -> str:
+    """Its cells replace those in the areas that it marks fully. With its case's last image, that is signed off."""
     case, picture = _find(desk, path, case_id)
     opened, tab = desk.opened(picture), uuid.uuid4().hex
     marks = read_annotations(opened.slide, path, tumour_bounds_cells=False)
     if not marks.cells.judged.any():
         raise bad_input("cells of class Positive or Negative", "none", "Export all objects, the detections too.", path)
 
-    def add(kind: str, area: BaseGeometry, **facts: Any) -> None:
-        desk.journal.add(
-            uuid.uuid4().hex, desk.reviewer, tab, picture.key, kind, {"area": shapely.to_wkt(area, 2), **facts}
-        )
-
-    cells = marks.cells[marks.cells.judged]
-    desk.pin(picture)
-    desk.journal.add(uuid.uuid4().hex, desk.reviewer, tab, "", "saw", {})
-    add("replace", marks.counted, cells=np.column_stack([cells.xy, cells.positive]).astype(float).round(1).tolist())
-    if not (taken_out := _taken_out(desk, picture, path, marks.tumour)).is_empty:
-        add("exclude", taken_out)
-    facts = sign_off(
-        desk, case, Sign(kind="sign", revision=desk.revision(case), comment=f"Corrected in QuPath: {path.name}")
-    )
-    desk.journal.add(uuid.uuid4().hex, desk.reviewer, tab, case.key, "sign", facts | {"seconds": 0})
-    return facts
+    cells, taken_out = marks.cells[marks.cells.judged], _taken_out(desk, picture, path, marks.tumour)
+    listed = np.column_stack([cells.xy, cells.positive]).astype(float).round(1).tolist()
+    desk.pin(case)
+    desk.note("", "saw")
+    desk.note(case.key, "opened", picture=picture.key)
+    desk.note(picture.key, "replace", tab, area=shapely.to_wkt(marks.counted, 2), cells=listed)
+    if not taken_out.is_empty:
+        desk.note(picture.key, "exclude", tab, area=shapely.to_wkt(taken_out, 2), imported=True)
+    if waiting := unopened(desk, case):
+        return f"case {case.answer['case_id']!r} waits for {len(waiting)} more of its images"
+    facts = sign_off(desk, case, Sign(kind="sign", revision=desk.revision(case), comment="Corrected in QuPath."))
+    desk.note(case.key, "sign", tab, **facts | {"seconds": 0})
+    before, after = (facts[when].get("score", "no score") for when in ("before", "after"))
+    return f"case {facts['case_id']!r} goes from {before} to {after}, and is signed off"
 
 
 def _taken_out(desk: Desk, picture: Picture, path: Path, tumour: BaseGeometry) -> BaseGeometry:

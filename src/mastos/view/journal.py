@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -30,6 +31,11 @@ class Reviewer:
     name: str
     aided: bool
     """Whether the model's output is in view."""
+
+    @property
+    def handle(self) -> str:
+        """Dr Z and dr. z are one reader."""
+        return re.sub(r"[\W_]+", "_", self.name.casefold()).strip("_")
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,11 @@ def _line(desk: Desk, case: Case, events: list[Event]) -> dict[str, Any]:
     signed = next((event for event in reversed(events) if event.kind == "sign"), None)
     state = "in progress" if revision else "to review"
     if signed:
-        state = "signed off" if signed.facts["revision"] == revision else "changed since sign-off"
+        same = signed.facts["revision"] == revision and signed.facts.get("predicted") in (
+            None,
+            case.answer.get("predicted"),
+        )
+        state = "signed off" if same else "changed since sign-off"
     line = {"key": case.key, "case_id": case.answer["case_id"], "site": case.answer["site"], "cohort": case.cohort}
     line |= {"synthetic": case.answer["synthetic"] == "true", "state": state, "revision": revision}  # type: ignore[dict-item]
     signature = signed and {"by": signed.by.name, "comment": signed.facts["comment"]} | signed.facts.get("after", {})

@@ -1,6 +1,7 @@
 """Checking what a reviewer did, and putting it in the journal."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.features.nuclei.deconvolution import Deconvolution
 from mastos.features.nuclei.settings import DeconvolutionSettings
+from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
+from mastos.imaging.slides.region import read_region
 from mastos.imaging.slides.tiles import downsample_to
 from mastos.runtime.errors import bad_input
 from mastos.stats.detection import near
@@ -35,7 +38,7 @@ def record(desk: Desk, case: Case, request: Request) -> str:
         if desk.source.kind == "ki67" and picture not in desk.countable(case):
             raise bad_input("a slide that was counted", "one that failed", "Mend it, and predict again.")
         with desk.lock:
-            desk.pin(picture)
+            desk.pin(case)
             facts, said = _correction(desk, picture, request)
             desk.journal.add(request.id, desk.reviewer, request.tab, picture.key, edit.kind, facts)
         return said
@@ -51,8 +54,8 @@ def _correction(desk: Desk, picture: Picture, request: Request) -> tuple[dict[st
         return {"cells": [[edit.x, edit.y, edit.positive]]}, ""
     if isinstance(edit, ChangeCell):
         with desk.corrected(picture) as state:
-            if edit.cell >= len(state.x):
-                raise bad_input("a cell of this slide", str(edit.cell), "Load the page again.")
+            if edit.cell >= len(state.x) or math.dist((state.x[edit.cell], state.y[edit.cell]), (edit.x, edit.y)) > 0.2:
+                raise bad_input("the cell that was on the screen", "another model's", "Load the page again.")
         return {"cell": edit.cell}, ""
     if isinstance(edit, Area):
         # A hand's loop may cross itself, and all that it goes around is meant.
@@ -105,8 +108,7 @@ def sign_off(desk: Desk, case: Case, sign: Sign) -> dict[str, Any]:
         if sign.revision != desk.revision(case):
             raise bad_input("the case as you saw it", "a later correction", "Look at it, and sign off again.")
         before, after = desk.counted(case) if desk.source.kind == "ki67" else ([], [])
-        for picture in case.pictures:
-            desk.pin(picture)
+        desk.pin(case)
     seconds = sum(e.facts["seconds"] for e in desk.events(case.key) if e.kind == "time" and e.by == desk.reviewer)
     facts: dict[str, Any] = {"case_id": case.answer["case_id"], "cohort": case.cohort, "revision": sign.revision}
     facts |= {"comment": sign.comment, "seconds": round(seconds, 1), "model": case.answer["model"]}
@@ -117,7 +119,9 @@ def sign_off(desk: Desk, case: Case, sign: Sign) -> dict[str, Any]:
             raise bad_input("a decision on every image's mask", "an open one", "Accept, redraw or reject it.")
     if desk.source.kind == "ki67" and desk.reviewer.aided:
         facts |= {"before": desk.scores(before), "after": desk.scores(after)}
-        facts["sizes"] = {picture.key: desk.opened(picture).size for picture in desk.countable(case)}
+        if unseen := unopened(desk, case):
+            raise bad_input("every image looked at", f"{Path(unseen[0].row['file']).name} not opened", "Open it.")
+        facts["counted"] = {picture.key: _counted_area(desk, picture) for picture in desk.countable(case)}
         facts["model_seconds"] = sum(slide.facts.get("seconds", 0) for slide in before) or None
     elif desk.source.kind == "ki67":
         if sign.score is None:
@@ -126,3 +130,16 @@ def sign_off(desk: Desk, case: Case, sign: Sign) -> dict[str, Any]:
     if desk.reviewer.aided and "predicted" in case.answer:
         facts["predicted"] = case.answer["predicted"]
     return facts
+
+
+def unopened(desk: Desk, case: Case) -> list[Picture]:
+    """Of a case with several counted images, those that no aided reviewer has had on the screen."""
+    seen = {event.facts["picture"] for event in desk.events(case.key) if event.kind == "opened"}
+    return [picture for picture in desk.countable(case) if picture.key not in seen] if len(case.pictures) > 1 else []
+
+
+def _counted_area(desk: Desk, picture: Picture) -> dict[str, Any]:
+    opened, region = desk.opened(picture), picture.row.get("region")
+    image = shapely.box(0, 0, *opened.size)
+    area = read_region(Path(region), opened.slide.bounds) if region else image
+    return {"area": shapely.to_wkt(area, 2), "is_field": image.area * opened.mpp**2 <= LARGEST_FIELD_MM2 * 1e6}

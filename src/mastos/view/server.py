@@ -3,7 +3,6 @@
 import logging
 import secrets
 import socket
-import uuid
 from typing import Any
 
 from flask import Blueprint, Flask, Response, abort, request, send_file
@@ -93,7 +92,7 @@ def _routes(desk: Desk) -> Blueprint:
     @routes.get("/session")
     def session() -> dict[str, Any]:
         if desk.reviewer.aided:
-            desk.journal.add(uuid.uuid4().hex, desk.reviewer, "", "", "saw", {})
+            desk.note("", "saw")
         about = {"task": source.task, "kind": source.kind, "reviewer": desk.reviewer.name, "aided": desk.reviewer.aided}
         queue = hash_value([desk.journal.id, desk.reviewer.name, desk.reviewer.aided])[:16]
         return about | {"queue": queue, "layers": list(layers_of(desk)), "scored_by": source.score.readers_scored}
@@ -113,6 +112,7 @@ def _routes(desk: Desk) -> Blueprint:
     @routes.get("/cases/<case>/<picture>/size")
     def size(case: str, picture: str) -> dict[str, Any]:
         opened = desk.opened(picture_of(case, picture))
+        desk.note(case, "opened", picture=picture)
         return {"width": opened.size[0], "height": opened.size[1], "mpp": opened.mpp, "tile": TILE_PX}
 
     @routes.get("/cases/<case>/<picture>/tiles/<int:halvings>/<int:column>/<int:row>")

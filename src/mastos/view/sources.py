@@ -10,7 +10,7 @@ import pandas as pd
 from mastos.cohort.files import content_hashes
 from mastos.cohort.tables import read_stored
 from mastos.report.gallery import grad_cam_name
-from mastos.runtime.errors import bad_input
+from mastos.runtime.errors import MachineError, bad_input
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.catalog import TASKS
 from mastos.tasks.ki67.settings import ScoreSettings
@@ -85,7 +85,10 @@ class Source:
         if picture.column == "file" and row.get("file_stamp") and row["file_stamp"] == stamp(row["file"]):
             return path
         memo = self.study.hash_memo if self.study else self.reviews / "hashes.json"
-        if (found := content_hashes([path], memo)[0]) != row.get(f"{picture.column}_sha256") or not found:
+        found, expected = content_hashes([path], memo)[0], row.get(f"{picture.column}_sha256")
+        if expected and not found:
+            raise MachineError(f"{path} has gone. Restore it, or mount its archive.")
+        if found != expected or not found:
             remedy = "Restore it, or predict again."
             raise bad_input("the image that was predicted on", "a changed one" if found else "none", remedy, path)
         return path

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from mastos.view.exporting import last_each
 from mastos.view.journal import Journal
+from mastos.view.signatures import sign_offs, stream_of
 
 
 def signed_table(journal: Journal) -> pd.DataFrame:
@@ -17,7 +17,7 @@ def signed_table(journal: Journal) -> pd.DataFrame:
         }
         | {f"score_{when}": sign.facts.get(when, {}).get("score") for when in ("before", "after")}
         | {"comment": sign.facts["comment"]}
-        for sign in last_each(journal.find("kind", ["sign"])).values()
+        for sign in {(sign.subject, stream_of(sign)): sign for sign in sign_offs(journal)[0]}.values()
     ]
     return pd.DataFrame(rows)
 

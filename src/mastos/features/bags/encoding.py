@@ -27,6 +27,7 @@ from mastos.runtime.progress import progress
 
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
 _TILES_FOR_STAIN = 64
+_MOST_BYTES_A_BATCH, _MOST_BYTES_AHEAD = 2**25, 2**30
 
 
 @dataclass(frozen=True)
@@ -116,12 +117,15 @@ def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, jo
 
     encoder = job.loaded(recipe.card.identity, partial(_load_encoder, recipe.card, recipe.folder))
     stain = _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
+    tile_bytes = 3 * size[0] * size[1]
+    step = max(1, min(encoder.batch, _MOST_BYTES_A_BATCH // tile_bytes))
+    threads = 1 if encoder.keeps_cores_busy else min(job.threads(), _MOST_BYTES_AHEAD // (2 * step * tile_bytes))
     journal.parent.mkdir(parents=True, exist_ok=True)
     with journal.open("ab") as stream:
-        done = stream.tell() // (4 * width * encoder.batch) * encoder.batch
+        done = stream.tell() // (4 * width * step) * step
         stream.truncate(4 * width * done)
-        batches = [range(start, min(start + encoder.batch, count)) for start in range(done, count, encoder.batch)]
-        with prefetched(begin, batches, 1 if encoder.keeps_cores_busy else job.threads()) as begun:
+        batches = [range(start, min(start + step, count)) for start in range(done, count, step)]
+        with prefetched(begin, batches, threads) as begun:
             label = f"tiles of {slide.path.name}"
             for readable, own in progress(begun, label, count, done, size=lambda entry: len(entry[0])):
                 rows = np.full((len(readable), width), np.nan, np.float32)

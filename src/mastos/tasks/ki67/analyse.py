@@ -14,7 +14,7 @@ from mastos.runtime.files import write_json
 from mastos.tasks.ki67.accuracy import Tally, summary, tally
 from mastos.tasks.ki67.counts import read_counted
 from mastos.tasks.ki67.folds import unseen_by
-from mastos.tasks.ki67.inputs import MARKS, marks_of
+from mastos.tasks.ki67.inputs import MARKS, can_judge, marks_of
 from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import OK
@@ -46,7 +46,8 @@ def _marked(run: StudyTask, cohort: str) -> Iterator[tuple[dict[str, Any], Slide
     model = read_stored(run.output("slides", cohort, "slides.csv"))
     baseline = read_stored(run.output("features", f"{cohort}.csv"))
     rows = read_manifest(run, cohort).assign(model_key=model["key"], baseline_key=baseline["key"])
-    for row in annotated(rows[(model["status"] == OK) & (baseline["status"] == OK)]).to_dict("records"):
+    counted = rows[(model["status"] == OK) & (baseline["status"] == OK)]
+    for row in filter(can_judge, annotated(counted).to_dict("records")):
         require_unchanged(row, ("file", "region", *MARKS), run.hash_memo)
         given = slide_input(row)
         with open_slide(given.file, given.mpp) as slide:

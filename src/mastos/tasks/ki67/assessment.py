@@ -39,11 +39,12 @@ class Assessment:
         self.derived |= bool((known & ~patch.outlined).any())
 
     def add_nuclei(self, finder: "NucleusFinder", patch: Patch) -> None:
-        """Only where every nucleus was outlined: an outline that was traced from a point is no truth."""
-        cells = patch.own_cells
-        marked, zoom = cells[np.isin(cells.kind, TUMOUR_KINDS)].polygons, self.mpp / _RASTER_MPP
-        if len(marked) and not np.isnan(marked).any():
-            found = patch.comparable(finder(patch.pixels, FAINTEST), cells[cells.kind == Kind.UNCERTAIN], self.mpp)
+        """Only where most nuclei were outlined. The others are neither right nor wrong: a traced outline is no truth."""
+        cells, zoom = patch.own_cells, self.mpp / _RASTER_MPP
+        tumour, drawn = np.isin(cells.kind, TUMOUR_KINDS), ~np.isnan(cells.polygons).any(axis=(1, 2))
+        if 2 * len(marked := cells.polygons[tumour & drawn]) > tumour.sum():
+            doubtful = cells[(cells.kind == Kind.UNCERTAIN) | (tumour & ~drawn)]
+            found = patch.comparable(finder(patch.pixels, FAINTEST), doubtful, self.mpp)
             height, width = (round(side * zoom) for side in patch.counted.shape)
             self.outlined.append(Outlined(height, width, marked * zoom, found.polygons * zoom, found.confidence))
 

@@ -13,7 +13,7 @@ from mastos.runtime.errors import InputError, Problem, raise_all
 from mastos.runtime.files import read_json
 from mastos.tasks.ki67.counts import count_rows
 from mastos.tasks.ki67.detectors import baseline_counter
-from mastos.tasks.ki67.inputs import MARKS, marks_of
+from mastos.tasks.ki67.inputs import MARKS, can_judge, marks_of
 from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import OK
@@ -53,7 +53,7 @@ def _marked(rows: pd.DataFrame, memo: Path) -> pd.DataFrame:
         except InputError:
             continue  # The slide fails alone, with its reason.
         idle += marks.counted.is_empty and marks.outlined.is_empty
-        if marks.whole and not (marks.cells.kind == Kind.UNCLASSIFIED).any():
+        if marks.whole and can_judge(row) and not (marks.cells.kind == Kind.UNCLASSIFIED).any():
             counts[index] = int(marks.cells.positive.sum()), int((marks.cells.kind == Kind.NEGATIVE).sum())
     raise_all(problems)
     if idle:

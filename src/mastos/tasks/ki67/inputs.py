@@ -8,6 +8,7 @@ import pandas as pd
 from mastos.cohort.consistency import one_value_each
 from mastos.cohort.files import locate
 from mastos.cohort.tables import Table
+from mastos.imaging.assisted import is_assisted
 from mastos.runtime.errors import Problem
 from mastos.tasks import slides
 from mastos.validation.predictions import percentages
@@ -41,6 +42,11 @@ def marks_of(slide: "Slide", row: dict[str, Any]) -> "Annotations":
     annotations, tumour_mask = (Path(row[column]) if row.get(column) else None for column in MARKS)
     marks = read_annotations(slide, annotations, tumour_mask)
     return marks.within(read_region(Path(row["region"]), slide.bounds)) if row.get("region") else marks
+
+
+def can_judge(row: dict[str, Any]) -> bool:
+    """Corrections of a model's own count can teach the next, but would flatter it."""
+    return not any(is_assisted(Path(row[column])) for column in MARKS if row.get(column))
 
 
 def marks_identity(row: dict[str, Any]) -> list[str]:

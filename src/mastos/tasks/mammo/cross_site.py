@@ -20,4 +20,6 @@ def run(study_task: StudyTask) -> None:
     ]
     # External lesions have no perturbed masks, so the stability filter plays no part here.
     usable = Usable(rows, pd.concat(tables, ignore_index=True).fillna("").query("variant == '0'"), params)
-    run_cross_site(study_task, usable.cases, method_named(params.method).fit_predict(study_task, usable))
+    run_cross_site(
+        study_task, usable.cases, method_named(params.method).fit_predict(study_task, usable), params.method == "fusion"
+    )

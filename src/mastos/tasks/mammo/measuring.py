@@ -1,5 +1,6 @@
 """Measuring a cohort's lesions, each once: results are stored under a key of their content and settings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache, partial
@@ -26,8 +27,8 @@ from mastos.tasks.mammo.lesions import lesion_arguments
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import reason_of, require_unchanged
 
-# A new process spends about as long importing MONAI as it needs for this many mammograms.
-_IMAGES_A_WORKER = 25
+# A new process takes as long to import MONAI as it needs for this many small mammograms, or bytes.
+_IMAGES_A_WORKER, _BYTES_A_WORKER = 25, 20e6
 _CROP = ".crop.safetensors"
 
 
@@ -80,7 +81,9 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSetting
             by_image.setdefault(row["file"], {})[key] = row
     store.mkdir(parents=True, exist_ok=True)
     work, images = partial(_measure_image, settings=settings, crop=crop, store=store), list(by_image.values())
-    reasons = dict(zip(by_image, run_each(work, images, "mammograms", per_worker=_IMAGES_A_WORKER), strict=True))
+    size = max((Path(file).stat().st_size for file in by_image if Path(file).exists()), default=0)
+    enough = min(_IMAGES_A_WORKER, math.ceil(_BYTES_A_WORKER / (size + 1)))
+    reasons = dict(zip(by_image, run_each(work, images, "mammograms", per_worker=enough), strict=True))
     measured = []
     for key, row in zip(keys, records, strict=True):
         reason = reasons.get(row["file"], {}).get(key, "")

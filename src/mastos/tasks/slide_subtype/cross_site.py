@@ -11,4 +11,9 @@ from mastos.tasks.study import COHORTS, StudyTask
 
 def run(study_task: StudyTask) -> None:
     usable, settings = usable_cases(study_task, COHORTS), params_of(study_task).model
-    run_cross_site(study_task, usable.cases, partial(fit_predict, usable.bags, settings, study_task.study.seed))
+    run_cross_site(
+        study_task,
+        usable.cases,
+        partial(fit_predict, usable.bags, settings, study_task.study.seed),
+        trains_networks=True,
+    )

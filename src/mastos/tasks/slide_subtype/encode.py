@@ -14,7 +14,7 @@ from mastos.features.bags.card import ALGORITHM_VERSION, read_card
 from mastos.features.bags.encoding import SlideRecipe
 from mastos.features.bags.files import BagHeader, is_bag, read_header
 from mastos.features.bags.settings import EncoderSettings, TileSettings
-from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
+from mastos.runtime.errors import InputError, MachineError, Problem, bad_input, raise_all
 from mastos.runtime.files import atomic
 from mastos.runtime.hashing import hash_files, hash_value
 from mastos.runtime.settings import read_yaml, validate
@@ -37,8 +37,12 @@ def encode_all(
     raise_all(problems)
 
     recipe, bags = _kept_recipe(encoder, tiles, root), [out / f"{stem}.h5" for stem in stems]
-    jobs = [(rows.loc[[index]], bag) for index, bag in zip(stems.index, bags, strict=True)]
-    return dict(zip(bags, run_each(partial(_encode, recipe), jobs, "slides", "slides"), strict=True))
+    present = rows["file"].map(lambda file: Path(file).exists())
+    jobs = [(rows.loc[[index]], bag, present[index]) for index, bag in zip(stems.index, bags, strict=True)]
+    results = dict(zip(bags, run_each(partial(_encode, recipe), jobs, "slides", "slides"), strict=True))
+    if lost := [bag for bag, result in results.items() if isinstance(result, BagHeader) and not bag.exists()]:
+        raise MachineError(f"A worker wrote {lost[0]} where this machine does not see it. Give a shared --out.")
+    return results
 
 
 def _kept_recipe(encoder: EncoderSettings, tiles: TileSettings, root: Path) -> SlideRecipe:
@@ -57,8 +61,11 @@ def _kept_recipe(encoder: EncoderSettings, tiles: TileSettings, root: Path) -> S
     return SlideRecipe(card, folder, tiles)
 
 
-def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path]) -> BagHeader | InputError:
-    (row,), bag = with_hashes(job[0], ("file", "region")).to_dict("records"), job[1]
+def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path, bool]) -> BagHeader | InputError:
+    rows, bag, was_there = job
+    (row,) = with_hashes(rows, ("file", "region")).to_dict("records")
+    if was_there and not Path(row["file"]).exists():
+        raise MachineError(f"{row['file']} has gone, or a worker does not see it. Check the storage, and run again.")
     try:
         if bag.exists():
             _refuse_replacing(bag, row, recipe)

@@ -50,11 +50,11 @@ const isLeftOver = (key) => Date.now() - Number(key.slice(prefix.length).split("
 async function send(key) {
   const body = localStorage.getItem(key);
   const response = body && (await fetch("events", { method: "POST", headers: { "Content-Type": "application/json" }, body }));
-  if (response && !response.ok && ![404, 413, 422].includes(response.status)) {
+  if (response && !response.ok && [403, 503].includes(response.status)) {
     if (response.status === 503) tell(await response.text());
     throw new Error("not saved");
   }
-  if (response && !response.ok) tell(response.status === 422 ? await response.text() : "An edit did not fit these cases.");
+  if (response && !response.ok) tell(response.status === 422 ? await response.text() : `An edit was not saved (error ${response.status}).`);
   const answer = response?.ok ? await response.json() : null;
   localStorage.removeItem(key);
   answers.get(key)?.(answer);

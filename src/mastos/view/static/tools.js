@@ -47,12 +47,13 @@ function ki67(desk) {
     if (distances[index] <= Math.max(5 / viewer.size.mpp, 8 / viewer.zoom)) change(index);
     else tell("No counted cell is there.");
   };
+  const named = (index) => ({ cell: viewer.cells.cell[index], x: viewer.cells.x[index], y: viewer.cells.y[index] });
   const flip = onCell((index) => {
     const positive = (viewer.cells.positive[index] ^= 1);
     viewer.draw();
-    desk.edit({ kind: positive ? "positive" : "negative", cell: viewer.cells.cell[index] });
+    desk.edit({ kind: positive ? "positive" : "negative", ...named(index) });
   });
-  const remove = onCell((index) => desk.edit({ kind: "remove", cell: viewer.cells.cell[index] }));
+  const remove = onCell((index) => desk.edit({ kind: "remove", ...named(index) }));
   const add = (positive) => (x, y) => seesEveryCell() && desk.edit({ kind: "add", x, y, positive });
   const region = (kind) => (ring) => desk.edit({ kind, ring });
   const check = () => {
