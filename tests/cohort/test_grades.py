@@ -44,10 +44,21 @@ def read(tmp_path):
         "Grade 2, moderately differentiated",
         "3+2+2=7",
         "6/9",
+        "Grade 2 (score 6)",
+        "Grade 2 of 3",
+        "Grade 2.",
+        "2 - moderately differentiated",
+        "Grade 2 (3,2,1)",
+        "NHG2",
     ],
 )
 def test_grade_two_as_people_write_it(cell):
     assert read_grade(cell) == "2"
+
+
+@pytest.mark.parametrize("cell", ["Nottingham score 3", "total: 3", "II/III", "2/3"])
+def test_what_could_be_either_of_two_grades_is_neither(cell):
+    assert read_grade(cell) is None
 
 
 @pytest.mark.parametrize(

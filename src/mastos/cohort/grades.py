@@ -55,7 +55,7 @@ def _of_part(part: str) -> str | None:
     bare = re.sub(_FILLERS, "", part).strip(" :")
     if re.search(r"\+|/9", bare) or (re.search(r"\b(score|total)\b", part) and "grade" not in part):
         return _of_total(bare)
-    spelt = re.sub(r" ?(of|/) ?(3|iii)$|(?<=[a-z])-$", "", bare)
+    spelt = re.sub(r" of (3|iii)$|(?<=[a-z])-$", "", bare)
     return next((grade for grade, words in _WORDS.items() if re.fullmatch(f"(nh)?g?[ -]?({words})", spelt)), None)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mastos.imaging.nuclei.cells import Cells
+from mastos.runtime.errors import bad_input
 from mastos.runtime.files import atomic
 from mastos.tasks.ki67.counts import CELLS, Counted, read_counted
 from mastos.tasks.ki67.scores import score_slides

@@ -39,7 +39,7 @@ class Assessment:
         self.derived |= bool((known & ~patch.outlined).any())
 
     def add_nuclei(self, finder: "NucleusFinder", patch: Patch) -> None:
-        """Only where most nuclei were outlined. The others are neither right nor wrong: a traced outline is no truth."""
+        """Only where most nuclei were outlined. The others are neither right nor wrong to find."""
         cells, zoom = patch.own_cells, self.mpp / _RASTER_MPP
         tumour, drawn = np.isin(cells.kind, TUMOUR_KINDS), ~np.isnan(cells.polygons).any(axis=(1, 2))
         if 2 * len(marked := cells.polygons[tumour & drawn]) > tumour.sum():
