@@ -1,6 +1,6 @@
 """CLAM on 200 synthetic bags of 10,000 tiles: the default's samples of tiles against whole bags, a slide a step.
 
-Both train one network for the same epochs, and predict whole bags. It needs 8.2 GB of disk.
+Both train one network for six epochs, which is half of the default's `min_steps`, and predict whole bags. It needs 8.2 GB of disk.
 """
 
 import json
@@ -18,7 +18,7 @@ from mastos.models.mil.settings import MilSettings
 from mastos.models.mil.training import Bags, logits_of, network_from, train
 from mastos.stats.auroc import auroc_value
 
-BAGS, TILES, FEATURES, EPOCHS = 200, 10_000, 1024, 3
+BAGS, TILES, FEATURES, EPOCHS = 200, 10_000, 1024, 6
 LABELS = np.arange(BAGS) % 2
 
 
@@ -36,7 +36,10 @@ def write_bags(folder: Path) -> None:
 
 def learn(folder: Path, stated: str) -> None:
     bags = Bags(lambda row: read_features(folder / f"{row}.h5"), LABELS, np.arange(BAGS), 2)
-    settings, start = MilSettings(max_epochs=EPOCHS, min_steps=0, **json.loads(stated)), time.perf_counter()
+    settings, start = (
+        MilSettings(max_epochs=EPOCHS, min_steps=120 * (EPOCHS - 1), **json.loads(stated)),
+        time.perf_counter(),
+    )
     known, stopping, held = np.split(np.arange(BAGS), [120, 140])
     (stop,) = train(bags, known, [stopping], settings, 0)
     seconds, logits = time.perf_counter() - start, logits_of(network_from(stop.weights, settings), bags, held)
