@@ -1,6 +1,7 @@
 """CLAM on 200 synthetic bags of 10,000 tiles: the default's samples of tiles against whole bags, a slide a step.
 
-Both train one network for six epochs, which is half of the default's `min_steps`, and predict whole bags. It needs 8.2 GB of disk.
+Both train one network for six epochs, half of what the default takes at least, and predict whole bags.
+It needs 8.2 GB of disk.
 """
 
 import json
