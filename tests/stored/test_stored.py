@@ -12,31 +12,55 @@ import pytest
 from mastos.registry.history import event_of, history_lines
 from mastos.report.index import write_index
 from mastos.tasks.looks import read_looks
+from mastos.view.desk import Desk
+from mastos.view.journal import Reviewer
+from mastos.view.listing import case_now
+from mastos.view.sources import open_source
 from tests.support.images import mass, save
 
 V1 = Path(__file__).with_name("v1")
 
 
-def test_a_bundle_of_all_four_classifiers_still_predicts_the_same(tmp_path, mastos):
+@pytest.mark.parametrize(("task", "folder"), [("mammo_subtype", V1), ("mammo_grade", V1 / "mammo_grade")])
+def test_mammogram_bundles_still_predict_the_same(tmp_path, mastos, task, folder):
     image = save(tmp_path / "a.png", np.rint(mass(0.1)[0] * 4095).astype(np.uint16))
     where = ("--box", "150,130,180,140", "--spacing-mm", 0.1)
-    assert mastos("predict", "mammo_subtype", image, *where, "--model", V1 / "model", "--out", tmp_path).code == 0
-    found = pd.read_csv(tmp_path / "predictions.csv").filter(like="p_").iloc[0].to_dict()
-    assert found == pytest.approx(json.loads((V1 / "expected.json").read_text()), abs=1e-3)
+    assert mastos("predict", task, image, *where, "--model", folder / "model", "--out", tmp_path).code == 0
+    assert_as_stored(tmp_path, folder, 1e-3)
 
 
 @pytest.mark.parametrize(
-    ("task", "given", "tolerance"),
-    [("slide_subtype", "synthetic.png", 1e-3), ("slide_subtype", "synthetic.h5", 1e-3), ("ki67", "synthetic.png", 1)],
+    ("task", "name", "given", "tolerance"),
+    [
+        ("slide_subtype", "slide_subtype", "synthetic.png", 1e-3),
+        ("slide_subtype", "slide_subtype", "synthetic.h5", 1e-3),
+        ("ki67", "ki67", "synthetic.png", 1),
+        ("ki67", "ki67_int8", "synthetic.png", 2),
+        ("ki67", "ki67_cascade", "synthetic.png", 2),
+    ],
 )
-def test_networks_and_bags_still_predict_the_same(tmp_path, mastos, task, given, tolerance):
-    folder, expected = V1 / task, json.loads((V1 / task / "expected.json").read_text())
-    assert (
-        mastos("predict", task, folder / given, "--mpp", 0.5, "--model", folder / "model", "--out", tmp_path).code == 0
+def test_networks_and_bags_still_predict_the_same(tmp_path, mastos, task, name, given, tolerance):
+    options = ("--mpp", 0.5, "--model", V1 / name / "model", "--out", tmp_path)
+    assert mastos("predict", task, V1 / task / given, *options).code == 0
+    assert_as_stored(tmp_path, V1 / name, tolerance)
+
+
+def assert_as_stored(results, folder, tolerance):
+    expected = json.loads((folder / "expected.json").read_text())
+    found = pd.read_csv(results / "predictions.csv")[list(expected)].iloc[0].to_dict()
+    assert found == pytest.approx(expected, abs=tolerance)
+
+
+def test_a_review_still_opens_on_its_slide_and_exports(tmp_path, mastos):
+    mastos(
+        "predict", "ki67", V1 / "ki67" / "synthetic.png", "--mpp", 0.5, "--model", "deconvolution", "--out", tmp_path
     )
-    assert pd.read_csv(tmp_path / "predictions.csv")[list(expected)].iloc[0].to_dict() == pytest.approx(
-        expected, abs=tolerance
-    )
+    shutil.copytree(V1 / "reviews", tmp_path / "reviews")
+    desk = Desk(open_source(tmp_path), Reviewer("Test", aided=True))
+    now = case_now(desk, *desk.source.cases.values())
+    assert (now["state"], now["tally"]["positive"]) == ("signed off", now["signed"]["positive_cells"])
+    assert now["tally"]["cells"] == now["signed"]["positive_cells"] + now["signed"]["negative_cells"]
+    assert "1 images" in mastos("corrections", "export", tmp_path, "--out", tmp_path / "data").out
 
 
 def test_a_verdict_still_shows(tmp_path):

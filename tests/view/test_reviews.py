@@ -206,7 +206,7 @@ def test_what_was_made_with_the_model_in_view_never_judges_it(tmp_path, mastos, 
         Tab(out, "Early", aided=False, case=case).sign(score=99)
     said = mastos("corrections", "export", out, "--out", study.data).out
     assert ("1  left out: held out" in said, "had seen the model's output" in said) == (True, True)
-    exported = pd.read_csv(study.data / "corrections.csv").set_index("case_id")
+    exported = pd.read_csv(study.data / "corrections.csv").set_index("case_id").sort_index()
     assert exported[["annotations", "reader_early"]].notna().to_numpy().tolist() == [[True, False], [False, True]]
     assert exported["reader_early"]["copy-1"] == 20
 

@@ -33,7 +33,8 @@ def test_from_marked_points_to_a_verdict_and_outlines(tmp_path, mastos, small_en
         True,
         None,
     )
-    assert max(entry["score_error"] for entry in analysis["marks"] if entry["of"] == "model") < 8
+    marks = {entry["of"]: entry for entry in analysis["marks"] if entry["cohort"] == "external"}
+    assert min(marks["model"]["f1_positive"], marks["model"]["f1_negative"]) > 0.7
     assert "Each network of the cascade" in (study.outputs / "report.html").read_text()
     assert study.json("verdict.json")["verdict"] == "insufficient"
     assert not any(str(tmp_path) in path.read_text() for path in (study.outputs / "model").glob("*.json"))

@@ -126,8 +126,7 @@ def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, jo
         stream.truncate(4 * width * done)
         batches = [range(start, min(start + step, count)) for start in range(done, count, step)]
         with prefetched(begin, batches, threads) as begun:
-            label = f"tiles of {slide.path.name}"
-            for readable, own in progress(begun, label, count, done, size=lambda entry: len(entry[0])):
+            for readable, own in progress(begun, "tiles", count, done, size=lambda entry: len(entry[0])):
                 rows = np.full((len(readable), width), np.nan, np.float32)
                 if any(readable):
                     rows[readable] = encoder.finish(own)

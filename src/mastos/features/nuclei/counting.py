@@ -62,7 +62,7 @@ def count_slide(
 
     seams, tumour, lost = Seams(detector.mpp), None, 0.0
     with prefetched(look, windows, job.threads()) as looked:
-        results = zip(windows, progress(looked, f"windows of {slide.path.name}", len(windows)), strict=True)
+        results = zip(windows, progress(looked, "windows", len(windows)), strict=True)
         for number, ((across, down), (found, damaged)) in enumerate(results):
             if number % _WINDOWS_A_RELEASE == 0:
                 release_free_memory()
