@@ -24,5 +24,7 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
+      # The demo runs in a network namespace, which Ubuntu allows only to root by default.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # The reference data may not be redistributed, so a hosted runner has none.
       - run: .ci/run --without-reference-data

@@ -11,6 +11,8 @@ import pandas as pd
 from ruamel.yaml import YAML
 
 from mastos.scaffold.init import init_study
+from mastos.tasks.catalog import TASKS
+from mastos.tasks.study import COHORTS
 
 TASK = "mammo_subtype"
 QUICK = {
@@ -86,6 +88,11 @@ class Study:
 
     def table(self, name):
         return pd.read_csv(self.outputs / name)
+
+
+def stages_of(task):
+    names = ["fingerprint", *TASKS[task].own_stages, "gate"]
+    return [own for name in names for own in ([f"{name} {c}" for c in COHORTS] if name == "features" else [name])]
 
 
 def imported_by(*arguments):

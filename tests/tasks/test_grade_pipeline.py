@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import special
 
 from mastos.demo import mammo_grade, mammo_subtype
-from tests.support.studies import QUICK, Study
+from tests.support.slides import tissue
+from tests.support.studies import QUICK, Study, stages_of
 
 TASK = "mammo_grade"
-TRAIN = ("fingerprint", "split", "features development", "features external", "train", "predict", "gate")
+TRAIN = stages_of(TASK)
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +57,28 @@ def test_grades_to_explained_predictions(study, mastos, tmp_path):
     assert len(list((tmp_path / "out" / "overlays").glob("*.grad-cam.jpg"))) == 12
 
 
-def test_grade_can_do_without_the_cnn(study, mastos):
+def test_grade_can_do_without_the_cnn(study, mastos, tmp_path):
     study.set({"method": "radiomics", "model.classifiers": ["logistic"], "model.inner_folds": 2})
     assert study.stages(mastos, *TRAIN).code == 0
-    assert {path.name for path in (study.outputs / "model").iterdir()} == {"bundle.json", "estimator.skops"}
+    assert {path.name for path in (study.outputs / "model").iterdir()} == {
+        "bundle.json",
+        "estimator.skops",
+        "usual.json",
+    }
     assert study.table("predictions.csv")["p_grade_3"].notna().sum() == 36
+
+    Image.fromarray(tissue(200, 200)).convert("L").save(histology := tmp_path / "histology.png")
+    options = (
+        "--box",
+        "80,80,40,40",
+        "--spacing-mm",
+        0.4,
+        "--model",
+        study.outputs / "model",
+        "--out",
+        tmp_path / "out",
+    )
+    assert "or no mammogram" in mastos("predict", TASK, histology, *options).out
 
 
 def test_subtype_can_take_the_cnn_and_noise_does_not_pass(tmp_path, mastos, small_encoder):

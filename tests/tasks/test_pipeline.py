@@ -17,7 +17,7 @@ IDENTITY = "PLANTED^IDENTITY"
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pipeline")
     study = Study.new(folder / "study", external_sites=["west"])
     study.set({"features.perturbation_mm": 0.4, "features.radiomics.pixel_mm": 0.4})
@@ -35,40 +35,33 @@ def built(tmp_path_factory):
     return study
 
 
-@pytest.fixture
-def study(built, tmp_path, monkeypatch):
-    study = built.copy(tmp_path / "study")
-    monkeypatch.chdir(study.root)
-    return study
-
-
-def test_every_case_is_accounted_for(built):
-    rows = built.table("predictions.csv")
+def test_every_case_is_accounted_for(trained):
+    rows = trained.table("predictions.csv")
     assert rows["case_id"].is_unique
     assert rows["cohort"].value_counts().to_dict() == {"internal": 35, "external": 12}
     (failed,) = rows[rows["status"] != "ok"].itertuples()
     assert pd.isna(failed.p_tnbc)
     assert "expected a DICOM image" in failed.reason or "does not decode" in failed.reason
     assert rows["synthetic"].all()
-    verdict = built.json("verdict.json")
+    verdict = trained.json("verdict.json")
     assert [c["estimate"] for c in verdict["checks"] if c["check"] == "coverage"] == [11 / 12] * 2
     assert (verdict["verdict"], verdict["synthetic"]) == ("fail", True)
 
 
-def test_the_analysis_and_the_bundle_are_complete(built):
-    analysis, card = built.json("analysis.json"), built.json("model/bundle.json")
+def test_the_analysis_and_the_bundle_are_complete(trained):
+    analysis, card = trained.json("analysis.json"), trained.json("model/bundle.json")
     assert (len(analysis["classifiers"]), len(analysis["delong"]), len(analysis["lasso"])) == (16, 24, 4)
     assert len(analysis["kruskal_wallis"]) == analysis["features"]["usable"] < analysis["features"]["measured"] == 138
     assert card["provenance"]["label_rules"] == ["planted"]
-    assert sorted(path.name for path in (built.outputs / "model").iterdir()) == ["bundle.json", "estimator.skops"]
-    assert len(list((built.outputs / "lesions" / "external").glob("*.mask.png"))) == 14
+    assert sorted(path.name for path in (trained.outputs / "model").iterdir()) == ["bundle.json", "estimator.skops"]
+    assert len(list((trained.outputs / "lesions" / "external").glob("*.mask.png"))) == 14
 
 
-def test_identity_reaches_no_output_and_ids_no_aggregate(built):
-    assert not [path for path in built.outputs.rglob("*.*") if IDENTITY.encode() in path.read_bytes()]
+def test_identity_reaches_no_output_and_ids_no_aggregate(trained):
+    assert not [path for path in trained.outputs.rglob("*.*") if IDENTITY.encode() in path.read_bytes()]
     for name in ("model/bundle.json", "verdict.json", "summary.md", "metrics.json", "report.html", "looks.json"):
-        assert "synthetic-" not in (built.outputs / name).read_text()
-    assert "outputs" not in built.run("git", "status", "--short")
+        assert "synthetic-" not in (trained.outputs / name).read_text()
+    assert "outputs" not in trained.run("git", "status", "--short")
 
 
 def test_dvc_shows_metrics_and_plots(study):

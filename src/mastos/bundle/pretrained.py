@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from huggingface_hub import constants, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 
@@ -43,10 +44,27 @@ def stated_architecture(name: str) -> tuple[str, dict[str, Any]]:
     return architecture, dict(arguments)
 
 
+def is_at_hand(name: str) -> bool:
+    """`name` is as `timm_name` gives it."""
+    source, _, place = name.partition(":")
+    if source == "local-dir":
+        return True
+    repository, _, revision = (place or timm.get_pretrained_cfg(name).hf_hub_id or "").partition("@")
+
+    def is_cached(file: str) -> bool:
+        return isinstance(try_to_load_from_cache(repository, file, revision=revision or None), str)
+
+    has_weights = bool(repository) and any(map(is_cached, ("model.safetensors", "pytorch_model.bin")))
+    return has_weights and (not place or is_cached("config.json"))
+
+
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
     """Tell a wrong name or wrong options, which are bad input, from a hub that cannot be reached."""
+    offline = constants.HF_HUB_OFFLINE
     try:
+        # The hub's client would ask for a newer version every time.
+        constants.HF_HUB_OFFLINE = offline or is_at_hand(name)
         yield
     except (InputError, MemoryError):
         raise
@@ -65,6 +83,8 @@ def downloading(name: str) -> Iterator[None]:
             f"The weights of {name} could not be fetched ({_first_line(error)}). Connect this machine to the "
             "Hugging Face hub, or download the model elsewhere and give its folder as the name."
         ) from error
+    finally:
+        constants.HF_HUB_OFFLINE = offline
 
 
 def _misfit(name: str, error: Exception) -> InputError:

@@ -1,9 +1,11 @@
-"""Arguments that several commands share."""
+"""Arguments and exit codes that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+BAD_INPUT, MACHINE_FAULT = 2, 3
 
 Task = Annotated[str, typer.Argument(help="The task, such as mammo_subtype.", show_default=False)]
 AnyTask = Annotated[str | None, typer.Argument(help="One task. Default: all of the study's.", show_default=False)]

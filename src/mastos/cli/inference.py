@@ -65,7 +65,7 @@ def predict(
     from mastos.cohort.tables import write_table
     from mastos.report.wording import COUNTED, LOCAL
     from mastos.runtime.errors import bad_input
-    from mastos.runtime.files import refuse_overwriting
+    from mastos.runtime.files import alone_in, refuse_overwriting
     from mastos.tasks.catalog import find_task, load_predictor
     from mastos.tasks.mammo.lesions import BOX, SEED
     from mastos.tasks.study import adopt_compute
@@ -94,8 +94,9 @@ def predict(
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictor = load_predictor(bundle)
         table = table_of(inputs, options, predictor.lacks_scale)
-        predictions = predict_table(bundle, predictor, table, out)
-    write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
+        with alone_in(out):
+            predictions = predict_table(bundle, predictor, table, out)
+            write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
 
     predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")

@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become exit codes."""
 
+import errno
 import sys
 import traceback
 from importlib import metadata
@@ -7,12 +8,11 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli import cases, importing, inference, judging, slides, study, viewing
+from mastos.cli import cases, doctor, importing, inference, judging, slides, study, viewing
+from mastos.cli.arguments import BAD_INPUT, MACHINE_FAULT
 from mastos.runtime.errors import InputError, MachineError
 from mastos.runtime.memory import collect_old_objects_rarely
 from mastos.runtime.privacy import disable_telemetry
-
-BAD_INPUT, MACHINE_FAULT = 2, 3
 
 app = typer.Typer(
     help="Train breast-imaging models on your own cohorts, and promote them only on external evidence.",
@@ -35,6 +35,7 @@ for command in (
     judging.promote,
     judging.rollback,
     judging.history,
+    doctor.doctor,
     study.demo,
     study.stage,
 ):
@@ -65,8 +66,12 @@ def main(arguments: list[str] | None = None) -> None:
         _stop(str(error), BAD_INPUT)
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         _stop(f"{error.filename}: {error.strerror}. Give another path.", BAD_INPUT)
-    except (MachineError, OSError) as error:
+    except MachineError as error:
         _stop(str(error), MACHINE_FAULT)
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some disk" if is_full else "Check the storage and its permissions"
+        _stop(f"{error}. {remedy}, and run again: what is done is kept.", MACHINE_FAULT)
     except MemoryError:
         _stop("Out of memory. Run again with a lower MASTOS_WORKERS, or on a larger machine.", MACHINE_FAULT)
     except Exception:  # noqa: BLE001 (Python's own exit code, 1, would read as a verdict)

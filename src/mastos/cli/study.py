@@ -77,8 +77,7 @@ def stage(
     cohort: Annotated[str | None, typer.Argument(show_default=False)] = None,
 ) -> None:
     """Run one pipeline stage. `dvc repro` calls this."""
-    import importlib
-
+    from mastos.tasks.staging import run_stage
     from mastos.tasks.study import COHORTS, open_study
 
     run = open_study().task(task)
@@ -87,4 +86,4 @@ def stage(
         raise typer.BadParameter(f"The stages are {', '.join(modules)}.")
     if cohort not in (COHORTS if name == "features" else (None,)):
         raise typer.BadParameter(f"Only the features stage takes a cohort: {' or '.join(COHORTS)}.")
-    importlib.import_module(modules[name]).run(run, *filter(None, [cohort]))
+    run_stage(run, name, modules[name], cohort)

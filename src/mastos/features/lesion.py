@@ -38,6 +38,7 @@ class Measurement:
     features: list[dict[str, float]]
     """For the mask itself, then for each perturbation of it."""
     surroundings: Floats | None
+    background: float
 
 
 def measure(
@@ -62,4 +63,4 @@ def measure(
         radiomics_features(variant, settings.radiomics) | (margin_features(variant) if settings.margin else {})
         for variant in variants
     ]
-    return Measurement(mask, patch, features, cut_surroundings(image, mask, crop) if crop else None)
+    return Measurement(mask, patch, features, cut_surroundings(image, mask, crop) if crop else None, image.background)

@@ -1,19 +1,24 @@
 """Pixels and spacing from DICOM images and segmentations. No other tag leaves this module."""
 
 import io
+import re
+import struct
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
+from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_modality_lut, apply_voi, apply_windowing
+from pydicom.pixels.utils import _get_jpg_parameters
 
 from mastos.imaging import dicom_jpeg
 from mastos.imaging.raster import Raster, Spacing, check_extent
 from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input
 
+_OTHER_MODALITIES = ("CT", "MR", "US", "PT", "NM", "SM", "XA", "RF", "GM", "XC", "ES", "OP", "OPT", "PX", "IO")
 # Named, so that the pixels do not depend on what else happens to be installed.
 _PLUGINS = {
     uid.RLELossless: "pydicom",
@@ -36,14 +41,41 @@ def _open(path: Path) -> Dataset:
 
 def _stored_pixels(dataset: Dataset, path: Path) -> Array:
     check_extent(path, dataset.Rows, dataset.Columns, int(dataset.get("NumberOfFrames") or 1))
+    if dataset.file_meta.TransferSyntaxUID.is_compressed:
+        check_extent(path, *_stream_extent(next(generate_frames(dataset.PixelData, number_of_frames=1))))
     return dataset.pixel_array
+
+
+def _stream_extent(stream: bytes) -> tuple[int, int]:
+    """A decoder believes the stream's own header, whatever DICOM's says."""
+    if stream.startswith(b"\xff\xd8"):
+        stated = _get_jpg_parameters(stream)
+        return stated.get("height", 0), stated.get("width", 0)
+    # JPEG 2000's size marker follows the start of its codestream.
+    start = stream.find(b"\xff\x4f\xff\x51", 0, 4096)
+    width, height = struct.unpack_from(">II", stream, start + 8) if start >= 0 else (0, 0)
+    return height, width
+
+
+def _require_mammogram(dataset: Dataset, path: Path) -> None:
+    """As far as the tags tell. Scanned films often call themselves `OT`, `RG` or nothing."""
+    kinds, part = set(dataset.get("ImageType") or []), str(dataset.get("BodyPartExamined") or "BREAST")
+    if (modality := dataset.get("Modality")) == "SEG":
+        raise bad_input("a mammogram", "a DICOM segmentation", "Give this file as the mask.", path)
+    if modality in _OTHER_MODALITIES or (modality in ("CR", "DX") and not re.search("BREAST|MAMM", part.upper())):
+        raise bad_input("a mammogram", f"an image of modality {modality}", "Leave it out.", path)
+    if kinds & {"TOMOSYNTHESIS", "TOMO_PROJ", "VOLUME"} and "GENERATED_2D" not in kinds:
+        raise bad_input("a 2D mammogram", "tomosynthesis", "Export the 2D view.", path)
+    is_raw = dataset.get("SOPClassUID") == uid.DigitalMammographyXRayImageStorageForProcessing
+    if is_raw or dataset.get("PresentationIntentType") == "FOR PROCESSING":
+        remedy = "Its grey levels are the detector's, and do not compare. Export its FOR PRESENTATION twin."
+        raise bad_input("a mammogram for presentation", "one for processing", remedy, path)
 
 
 def read_dicom(path: Path) -> Raster:
     """The image as a viewer shows it: modality LUT, then VOI LUT or window, then dense tissue bright."""
     dataset = _open(path)
-    if dataset.get("Modality") == "SEG":
-        raise bad_input("a mammogram", "a DICOM segmentation", "Give this file as the mask.", path)
+    _require_mammogram(dataset, path)
     pixels = _stored_pixels(dataset, path)
     photometric = dataset.PhotometricInterpretation
     if photometric == "PALETTE COLOR":

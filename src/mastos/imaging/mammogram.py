@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from mastos.imaging.dicom import read_dicom, read_dicom_mask
 from mastos.imaging.formats import STATED_SPACING_MM, is_dicom, is_itk
@@ -23,6 +24,13 @@ class Mammogram:
     """From 0 to 1 over the whole image, dense tissue bright."""
     spacing_mm: Spacing
     source: Raster
+
+    @property
+    def background(self) -> float:
+        """The share of the image that is dark. A whole mammogram has much, and other pictures seldom do."""
+        coarse = np.asarray(Image.fromarray(self.pixels).resize((128, 128), Image.Resampling.BOX))
+        low, high = np.percentile(coarse, [1, 99])
+        return float((coarse < low + 0.1 * (high - low)).mean())
 
 
 def read_mammogram(path: Path, spacing_mm: Spacing | None = None) -> Mammogram:

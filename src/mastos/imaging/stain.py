@@ -22,6 +22,12 @@ def optical_density(pixels: Array, glass: Floats) -> Floats:
     return np.log(glass / np.maximum(pixels, 1))
 
 
+def eosin_share(density: Floats) -> float:
+    """Of the tissue's pixels, those that take green above all. Haematoxylin takes red too, and DAB blue."""
+    red, green, blue = density.T
+    return float((green > 1.15 * np.maximum(red, blue) + 0.01).mean())
+
+
 def find_stains(density: Floats) -> Floats | None:
     """Haematoxylin and eosin as unit columns: the extreme directions in the plane that holds most of the colour."""
     stained = density[np.linalg.norm(density, axis=1) > _LEAST_DENSITY]

@@ -7,10 +7,10 @@ from mastos.bundle.bundle import Provenance
 from mastos.cohort.tables import read_stored, write_table
 from mastos.registry.connection import Registry
 from mastos.registry.models import download
+from mastos.registry.remote import opened_stores, stored
 from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import MachineError, bad_input
 from mastos.runtime.hashing import hash_file
-from mastos.runtime.privacy import disable_telemetry
 from mastos.tasks.catalog import load_predictor
 from mastos.tasks.study import StudyTask
 from mastos.validation.champion import Champion
@@ -37,16 +37,10 @@ def _development_manifest(run: StudyTask, origin: Provenance, spare: Path) -> Pa
     """The bundle names no patient, only the address of its manifest in DVC's cache or remote."""
     if hash_file(run.manifest("development")) == origin.development_sha256:
         return run.manifest("development")
-    disable_telemetry()
-    from dvc.repo import Repo
-
-    with Repo(str(run.root)) as repo:
-        stores = [lambda: repo.cache.local]
-        if repo.config["core"].get("remote"):
-            stores.append(repo.cloud.get_remote_odb)
-        for store in (opened() for opened in stores):
-            if store.exists(origin.development_md5):
-                spare.write_bytes(store.fs.cat_file(store.oid_to_path(origin.development_md5)))
+    with opened_stores(run.root) as stores:
+        for store in stores:
+            if content := stored(store, origin.development_md5):
+                spare.write_bytes(content)
                 if hash_file(spare) == origin.development_sha256:
                     return spare
     raise MachineError(

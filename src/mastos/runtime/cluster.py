@@ -26,29 +26,31 @@ def _checked(code: str, shared: Path, sealed: bytes) -> Any:
     if not shared.is_dir():
         remedy = "Work in a folder that every worker has at the same path."
         raise MachineError(f"The worker on {platform.node()} does not see {shared.parent}. {remedy}")
-    job, item = pickle.loads(sealed)
-    return job(item)
+    job, index, item = pickle.loads(sealed)
+    return job(index, item)
 
 
-def on_cluster(job: Job, items: Sequence[Any], label: str) -> Iterator[tuple[int, Any]]:
-    """Each item's index and result, as they finish. The scheduler gives a lost worker's job to another."""
+def connected(address: str | None) -> Any:
     try:
         import distributed
     except ImportError:
         raise MachineError("A scheduler needs Dask. Install Mastos with its `cluster` extra.") from None
-    address = job.stated.scheduler
     try:
-        client = distributed.Client(address, set_as_default=False)
+        return distributed.Client(address, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         remedy = "Start it, correct `scheduler` and its TLS settings, or set MASTOS_SCHEDULER=local."
         raise MachineError(f"The Dask scheduler at {address} cannot be reached ({error}). {remedy}") from None
-    with client:
+
+
+def on_cluster(job: Job, items: Sequence[Any], label: str) -> Iterator[tuple[int, Any]]:
+    """Each item's index and result, as they finish. The scheduler gives a lost worker's job to another."""
+    with connected(address := job.stated.scheduler) as client:
+        import distributed
+
         if not client.nthreads():
             print(f"The scheduler at {address} has no workers. Waiting for one.", file=sys.stderr, flush=True)
-        indices = {
-            client.submit(_checked, _code(), job.seats, distributed.protocol.pickle.dumps((job, item)), pure=False): n
-            for n, item in enumerate(items)
-        }
+        sealed = (distributed.protocol.pickle.dumps((job, *entry)) for entry in enumerate(items))
+        indices = {client.submit(_checked, _code(), job.seats, own, pure=False): n for n, own in enumerate(sealed)}
         try:
             for future in distributed.as_completed(indices, loop=client.loop):
                 yield indices[future], future.result()

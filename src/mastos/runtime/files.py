@@ -8,7 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mastos.runtime.errors import bad_input, require_file
+from filelock import FileLock, Timeout
+
+from mastos.runtime.errors import MachineError, bad_input, require_file
+
+PARTIAL = ".partial-"
 
 
 def remove(path: Path) -> None:
@@ -22,7 +26,7 @@ def remove(path: Path) -> None:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield temporary
         if temporary.is_dir():
@@ -32,6 +36,18 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         remove(temporary)
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Keep a second run out of the folder. The lock ends with its process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise MachineError(f"Another run of Mastos is writing to {folder}. Wait for it, and run again.") from None
+    with held:
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -15,6 +15,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from mastos.runtime import compute
+from mastos.runtime.checkpoints import kept_in
 from mastos.runtime.errors import MachineError, is_out_of_memory
 from mastos.runtime.hashing import hash_value
 from mastos.runtime.memory import collect_old_objects_rarely
@@ -37,8 +38,9 @@ class Job:
     """How many it may keep busy. None for all that a cluster's worker was given, in OMP_NUM_THREADS."""
     seats: Path | None
     """A folder in which the processes of one machine number themselves. None in the process that made the job."""
+    checkpoints: Path | None
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, index: int, item: Any) -> Any:
         global _running
         with _ONE_AT_A_TIME, ExitStack() as stack:
             if self.seats:
@@ -46,6 +48,7 @@ class Job:
                 collect_old_objects_rarely()
                 compute.adopt(self.stated)
                 stack.enter_context(chdir(self.folder))
+            stack.enter_context(kept_in(self.checkpoints and self.checkpoints / str(index)))
             outer, _running = _running, self
             try:
                 if self.stated.scheduler:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
-from mastos.runtime import compute
+from mastos.runtime import checkpoints, compute
 from mastos.runtime.errors import MachineError
 from mastos.runtime.job import Job, cores
 from mastos.runtime.progress import progress
@@ -27,16 +27,18 @@ def run_each(
     """`function` of each item, in their order. `per_worker` is how many items make it worth starting a process."""
     if not items:
         return []
-    stated = compute.current()
+    stated, kept = compute.current(), checkpoints.next_place()
     with compute.scratch_folder() as seats:
         if stated.scheduler:
             from mastos.runtime.cluster import on_cluster
 
-            done = on_cluster(Job(function, stated, Path.cwd(), None if work == "slides" else 1, seats), items, label)
+            done = on_cluster(
+                Job(function, stated, Path.cwd(), None if work == "slides" else 1, seats, kept), items, label
+            )
         else:
             workers = max(1, min(_processes(work), len(items) // per_worker))
             threads = cores() // workers if work == "slides" else 1
-            job = Job(function, stated, Path.cwd(), threads, seats if workers > 1 else None)
+            job = Job(function, stated, Path.cwd(), threads, seats if workers > 1 else None, kept)
             done = _on_this_machine(job, items, label, workers)
         results = dict(progress(done, label, len(items)))
     return [results[index] for index in range(len(items))]
@@ -47,7 +49,7 @@ def _processes(work: Work) -> int:
 
 
 def _numbered(job: Job, index: int, item: Any) -> tuple[int, Any]:
-    return index, job(item)
+    return index, job(index, item)
 
 
 def _on_this_machine(job: Job, items: Sequence[Any], label: str, workers: int) -> Iterator[tuple[int, Any]]:

@@ -85,6 +85,7 @@ _MAMMO = Task(
     path_columns=("file", "mask"),
     options=("spacing_mm", "mask", "mask_segment", "lesion_type", "box", "seed"),
     tolerance=2e-4,
+    writes=("flags",),
     package="mammo",
 )
 TASKS = {

@@ -1,12 +1,13 @@
 """The columns of a case table that name a slide, its scale and its region."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mastos.cohort.files import locate
+from mastos.cohort.files import locate, with_hashes
 from mastos.cohort.tables import Table
 from mastos.runtime.errors import Problem, raise_all
 
@@ -22,6 +23,21 @@ def read_slides(table: Table, problems: list[Problem]) -> pd.DataFrame:
     files = locate(table, "file")
     problems += table.problems(files[files == ""], "file", "a path", "Fill it in, or give the row an `exclude_reason`.")
     return pd.DataFrame({"file": files, "mpp": table.numbers("mpp", problems), "region": locate(table, "region")})
+
+
+def slide_rows(table: Table, read: Callable[[Table, list[Problem]], pd.DataFrame]) -> pd.DataFrame:
+    """Manifest rows for a user's table, with the columns that `read` parses, and the hashes of their files."""
+    problems: list[Problem] = []
+    inputs = read(table, problems)
+    raise_all(problems)
+    others = table.frame.drop(columns=list(inputs), errors="ignore")
+    return pd.concat(
+        [others, with_hashes(inputs, inputs.columns.intersection(["file", "region", "slide_file"]).tolist())], axis=1
+    )
+
+
+def example_row(file: str) -> pd.DataFrame:
+    return pd.DataFrame([{"case_id": "synthetic", "file": file, "mpp": math.nan, "region": None}])
 
 
 def scale_problems(table: Table) -> list[Problem]:

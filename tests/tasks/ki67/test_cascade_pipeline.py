@@ -12,9 +12,7 @@ from mastos.demo.ki67 import SITES, write_cohort
 from mastos.imaging.slides.qupath import read_shapes
 from mastos.tasks.fingerprint import PACKAGE, code_fingerprint
 from tests.support.cascade import BACKBONES, SWIN, TINY
-from tests.support.studies import Study
-
-STAGES = "fingerprint,split,features development,features external,patches,knet,scnet,psvit,network,train,predict"
+from tests.support.studies import Study, stages_of
 
 
 def test_from_marked_points_to_a_verdict_and_outlines(tmp_path, mastos, small_encoder):
@@ -24,7 +22,7 @@ def test_from_marked_points_to_a_verdict_and_outlines(tmp_path, mastos, small_en
     cascade = {f"cascade.{name}": own | backbones.get(name, {}) for name, own in TINY.items()}
     study = Study.new(tmp_path / "trial", "ki67", external_sites=["west"], model="cascade", **cascade)
     write_cohort(study.data, 0, (replace(SITES[1], patients=2), replace(SITES[2], patients=3)))
-    assert study.stages(mastos, *STAGES.split(","), "analyse", "gate").code == 0
+    assert study.stages(mastos, *stages_of("ki67")).code == 0
 
     analysis = study.json("analysis.json")
     held_out = analysis["networks"][1]

@@ -20,24 +20,10 @@ from mastos.tasks.ki67.single_pass import in_pytorch, read_detector
 from mastos.tasks.ki67.stored_patches import read_patches
 from tests.support.nuclei import planted, points
 from tests.support.slides import outline, write_geojson, write_svs
-from tests.support.studies import Study, imported_by
+from tests.support.studies import Study, imported_by, stages_of
 
 TASK = "ki67"
-ALL = (
-    "fingerprint",
-    "split",
-    "features development",
-    "features external",
-    "patches",
-    "knet",
-    "scnet",
-    "psvit",
-    "network",
-    "train",
-    "predict",
-    "analyse",
-    "gate",
-)
+ALL = stages_of(TASK)
 POLICY = "min_patients: 10\nchampion_margin: 0.2\nchecks: [{check: icc, at_least: 0.8}]\n"
 
 
@@ -48,13 +34,6 @@ def trained(tmp_path_factory):
     study.policy.write_text(POLICY)
     study.repro()
     return study
-
-
-@pytest.fixture
-def study(trained, tmp_path, monkeypatch):
-    copy = trained.copy(tmp_path / "trial")
-    monkeypatch.chdir(copy.root)
-    return copy
 
 
 def test_the_network_leaves_out_the_stroma_that_misleads_the_baseline(trained):

@@ -14,20 +14,10 @@ from PIL import Image
 from scipy import stats
 
 from tests.support.slides import on_glass, tissue, write_encoder, write_leica, write_svs
-from tests.support.studies import Study
+from tests.support.studies import Study, stages_of
 
 TASK = "slide_subtype"
-ALL = (
-    "fingerprint",
-    "split",
-    "encoder",
-    "features development",
-    "features external",
-    "train",
-    "predict",
-    "explain",
-    "gate",
-)
+ALL = stages_of(TASK)
 SETTINGS = {"classes": ["pink", "blue"], "external_sites": ["B"], "tiles.size_px": 64}
 
 
@@ -57,13 +47,6 @@ def trained(tmp_path_factory, small_encoder):
     write_svs(study.data / "50.svs", on_glass(192, 256))
     study.repro()
     return study
-
-
-@pytest.fixture
-def study(trained, tmp_path, monkeypatch):
-    copy = trained.copy(tmp_path / "trial")
-    monkeypatch.chdir(copy.root)
-    return copy
 
 
 def test_slides_reach_a_verdict_and_attention_finds_the_planted_tile(trained):

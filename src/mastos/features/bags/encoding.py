@@ -18,7 +18,7 @@ from mastos.imaging.slides.region import read_region, region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.tiles import Tiles, downsample_to, tiles_over
 from mastos.imaging.slides.tissue import find_tissue
-from mastos.imaging.stain import Stain, macenko_matrix
+from mastos.imaging.stain import Stain, eosin_share, macenko_matrix, optical_density
 from mastos.runtime import compute, job
 from mastos.runtime.arrays import Array, Bools, Floats
 from mastos.runtime.errors import InputError, MachineError, bad_input
@@ -27,6 +27,7 @@ from mastos.runtime.progress import progress
 
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
 _TILES_FOR_STAIN = 64
+_LEAST_EOSIN = 0.08
 _MOST_BYTES_A_BATCH, _MOST_BYTES_AHEAD = 2**25, 2**30
 
 
@@ -80,6 +81,13 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> No
         slide.require_detail(settings.mpp)
         tissue = find_tissue(slide)
         overview = tissue.overview
+        if (
+            tissue.mask.any()
+            and eosin_share(optical_density(overview.pixels[tissue.mask], tissue.glass)) < _LEAST_EOSIN
+        ):
+            raise bad_input(
+                "an H&E slide", "hardly any eosin, as in immunohistochemistry", "Check its stain.", given.file
+            )
         region = region_mask(read_region(given.region, slide.bounds), overview) if given.region else None
         # What is under a damaged tile is unknown, so it is tried, and counted as lost.
         wanted = (tissue.mask | overview.damaged) & (True if region is None else region)

@@ -20,7 +20,7 @@ PLAUSIBLE_MPP = (0.05, 50.0)
 # Beyond this, a TIFF's resolution is a printer's.
 _COARSEST_SCAN_MPP = 10.0
 _MOST_ANISOTROPY = 1.02
-_LONGEST_SIDE_MM = 200
+_LONGEST_SIDE_MM, _MOST_COARSEST_PIXELS = 200, 10**10
 _STATE_IT = "State the µm per pixel, in the `mpp` column or with --mpp."
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -43,6 +43,10 @@ def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
         if (side := max(slide.bounds.width, slide.bounds.height) * slide.mpp / 1000) > _LONGEST_SIDE_MM:
             expected, found = f"a slide of at most {_LONGEST_SIDE_MM} mm", f"{side:.0f} mm at {slide.mpp:g} µm/px"
             raise bad_input(expected, found, f"Check the file's header. {_STATE_IT}", path)
+        if (coarsest := source.levels[-1]).width * coarsest.height > _MOST_COARSEST_PIXELS:
+            expected = f"a smallest level of at most {_MOST_COARSEST_PIXELS:,} pixels"
+            remedy = "Check the file's header, or save the slide with a pyramid."
+            raise bad_input(expected, f"{coarsest.width:,} × {coarsest.height:,}", remedy, path)
         yield slide
 
 

@@ -81,6 +81,8 @@ def _require_brightfield(path: Path, pixels: Array) -> None:
     if whiteness < (140 if (sample.max(axis=1) < 60).mean() > 0.3 else 30):
         remedy = "Give a brightfield scan."
         raise bad_input("a brightfield slide", "a dark field, as in fluorescence", remedy, path)
+    if np.ptp(sample, axis=1).max() <= 4 and np.ptp(np.percentile(sample, [1, 99])) > 60:
+        raise bad_input("a brightfield slide in colour", "a grey image", "Give the scan as it was made.", path)
 
 
 def _brightest(pixels: Array) -> Floats:

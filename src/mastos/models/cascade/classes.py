@@ -31,11 +31,12 @@ class NucleusClassifier:
 
     def learn(self, patches: Sequence[Patch], mpp: float, seed: int) -> None:
         survey, network = Survey.of(patches), self.network.to(pick_device())
-        losses = (
-            functional.cross_entropy(network(crops), positive)
-            for crops, positive in self._batches(patches, survey, mpp, seed)
-        )
-        optimise(network, losses, self.settings.steps_over(survey.judged.sum()), self.settings.learning_rate, clip=1)
+
+        def loss(crops: Tensor, positive: Tensor) -> Tensor:
+            return functional.cross_entropy(network(crops), positive)
+
+        batches, steps = self._batches(patches, survey, mpp, seed), self.settings.steps_over(survey.judged.sum())
+        optimise(network, batches, loss, steps, self.settings.learning_rate, clip=1)
 
     @torch.inference_mode()
     def __call__(self, pixels: Array, xy: Floats, mpp: float) -> Floats:

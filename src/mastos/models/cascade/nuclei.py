@@ -37,12 +37,13 @@ class NucleusFinder:
     def learn(self, patches: Sequence[Patch], mpp: float, seed: int) -> None:
         """A nucleus that was marked by a point is given an outline traced from its stain."""
         settings, survey, network = self.settings, Survey.of(patches), self.network.to(pick_device())
-        losses = (
-            torch.stack(list(network.losses(images, truths).values())).sum()
-            for images, truths in self._batches(patches, survey, mpp, seed)
-        )
+
+        def loss(images: Tensor, truths: list[Truth]) -> Tensor:
+            return torch.stack(list(network.losses(images, truths).values())).sum()
+
+        batches, backbone = self._batches(patches, survey, mpp, seed), (network.backbone, settings.backbone_rate)
         steps = settings.steps_over(survey.pixels.sum() / settings.crop_px**2)
-        optimise(network, losses, steps, settings.learning_rate, (network.backbone, settings.backbone_rate), clip=5)
+        optimise(network, batches, loss, steps, settings.learning_rate, backbone, clip=5)
 
     @torch.inference_mode()
     def __call__(self, pixels: Array, least: float, wanted: Bools | None = None) -> Cells:

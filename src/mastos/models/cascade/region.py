@@ -38,12 +38,14 @@ class RegionFinder:
     def learn(self, patches: Sequence[Patch], mpp: float, seed: int) -> None:
         settings, survey, network = self.settings, Survey.of(patches), self.network.to(pick_device())
         steps = settings.steps_over(survey.pixels.sum() * (mpp / settings.mpp / settings.input_px) ** 2)
-        losses = (
-            torch.stack([_loss(logits, targets) for logits in network(images)]).mean()
-            for images, targets in self._batches(patches, survey, mpp, seed)
-        )
+
+        def loss(images: Tensor, targets: Tensor) -> Tensor:
+            return torch.stack([_loss(logits, targets) for logits in network(images)]).mean()
+
         backbone = (network.get_submodule("backbone"), settings.backbone_rate) if hasattr(network, "backbone") else None
-        optimise(network, losses, steps, settings.learning_rate, backbone, clip=1)
+        optimise(
+            network, self._batches(patches, survey, mpp, seed), loss, steps, settings.learning_rate, backbone, clip=1
+        )
 
     @torch.inference_mode()
     def __call__(self, pixels: Array, mpp: float) -> Bools:

@@ -64,9 +64,11 @@ def train(
     joint_steps = max(1, round(settings.joint_share * steps))
 
     def phase(joined: Tensor, steps: int, rate: float) -> None:
-        losses = (_loss(network(images, joined[rows]), labels[rows]) for images, rows in batches)
+        def loss(images: Tensor, rows: Ints) -> Tensor:
+            return _loss(network(images, joined[rows]), labels[rows])
+
         with plain_tensors():
-            optimise(network, losses, steps, rate, weight_decay=_WEIGHT_DECAY)
+            optimise(network, batches, loss, steps, rate, weight_decay=_WEIGHT_DECAY)
 
     def pooled(views: Views, **options: int) -> Tensor:
         with torch.no_grad():

@@ -1,7 +1,9 @@
 """Training one bag network, a bag a step, with early stopping."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,9 @@ from scipy import special
 from mastos.bundle.weights import Weights, restore, weights_of
 from mastos.models.mil.network import BagNetwork
 from mastos.models.mil.settings import MilSettings
+from mastos.models.training_state import restore_state, state_of
 from mastos.runtime.arrays import Array, Floats, Ints
+from mastos.runtime.checkpoints import Checkpoint
 from mastos.runtime.device import pick_device
 from mastos.runtime.errors import bad_input
 from mastos.runtime.progress import progress
@@ -65,10 +69,24 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
     )
     chance = 1 / np.bincount(bags.labels[rows])[bags.labels[rows]]
     best, first = [Stopped({}) for _ in validations], min(settings.max_epochs, settings.min_steps // len(rows))
+    checkpoint, done = Checkpoint(), 0
+    if stored := checkpoint.load():
+        restore_state((network, optimiser), stored)
+        done, random.bit_generator.state = stored["epoch"], json.loads(stored["random"])
+        best = [
+            Stopped({name: own.numpy() for name, own in weights.items()}, *rest) for weights, *rest in stored["best"]
+        ]
+
+    def state() -> dict[str, Any]:
+        kept = [
+            ({name: torch.tensor(own) for name, own in stop.weights.items()}, stop.epoch, stop.loss) for stop in best
+        ]
+        return state_of((network, optimiser), epoch=done, random=json.dumps(random.bit_generator.state), best=kept)
+
     # Weight decay drives unused weights into the denormal range, where a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
-        for epoch in progress(range(1, settings.max_epochs + 1), "epochs, at most", settings.max_epochs):
+        for epoch in progress(range(done + 1, settings.max_epochs + 1), "epochs, at most", settings.max_epochs, done):
             running = [n for n, stop in enumerate(best) if not stop.epoch or epoch - stop.epoch <= settings.patience]
             if not running:
                 break
@@ -84,8 +102,11 @@ def train(bags: Bags, rows: Ints, validations: Sequence[Ints], settings: MilSett
                     raise bad_input("training that converges", "an infinite loss", "Lower `model.learning_rate`.")
                 if loss < best[n].loss - _LEAST_GAIN:
                     best[n] = Stopped(weights_of(network), epoch, loss)
+            done = epoch
+            checkpoint.offer(state)
     finally:
         torch.set_flush_denormal(False)
+    checkpoint.offer(state, is_last=True)
     return best
 
 

@@ -33,12 +33,13 @@ def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSet
         np.clip(_PASSES * survey.pixels.sum() / settings.batch / settings.crop_px**2, *_STEPS)
     )
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def loss(images: Tensor, targets: Tensor) -> Tensor:
+        return _loss(network(images.to(device).contiguous(memory_format=torch.channels_last)), targets.to(device))
+
     with plain_tensors():
-        losses = (
-            _loss(network(images.to(device).contiguous(memory_format=torch.channels_last)), targets.to(device))
-            for images, targets in _batches(patches, survey.chance, settings, seed)
-        )
-        optimise(network, losses, steps, 2 * settings.learning_rate, (network.backbone, settings.learning_rate))
+        batches, rate = _batches(patches, survey.chance, settings, seed), settings.learning_rate
+        optimise(network, batches, loss, steps, 2 * rate, (network.backbone, rate))
     detector = SinglePassDetector(InPyTorch(network), settings.mpp, within_tumour=bool(survey.outlined.any()))
     return replace(detector, thresholds=even_handed(detector, patches, settings.mpp, _HIGHEST_THRESHOLD, seed))
 

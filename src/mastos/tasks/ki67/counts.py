@@ -16,7 +16,7 @@ from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.nuclei.cells import Cells, Detector
 from mastos.imaging.slides.opening import open_slide
 from mastos.imaging.slides.region import read_region
-from mastos.imaging.stain import H_DAB, optical_density
+from mastos.imaging.stain import H_DAB, eosin_share, optical_density
 from mastos.report.gallery import file_name
 from mastos.runtime import job
 from mastos.runtime.arrays import Bools
@@ -120,8 +120,8 @@ def _stain(count: Count) -> dict[str, float]:
     if not tissue.mask.any():
         return {}
     density = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass)
-    amounts, (red, green, blue) = density.mean(axis=0) @ np.linalg.inv(H_DAB).T, density.T
+    amounts = density.mean(axis=0) @ np.linalg.inv(H_DAB).T
     figures = dict(zip(("haematoxylin", "DAB", "colour of neither stain"), amounts.tolist(), strict=True))
     figures |= {"glass brightness": float(tissue.glass.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
-    figures[PINK] = float((green > np.maximum(1.3 * np.maximum(red, blue), 0.05)).mean())
+    figures[PINK] = eosin_share(density)
     return {name: round(value, 4) for name, value in figures.items()}

@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from mastos.bundle.bundle import Bundle, Card, Provenance, open_bundle, write_bundle
-from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import Table, read_stored
 from mastos.features.nuclei.counting import ALGORITHM_VERSION
 from mastos.imaging.slides.opening import lacks_scale
 from mastos.report.slide_pages import write_count_page
 from mastos.runtime.compute import scratch_folder
-from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.runtime.errors import bad_input
 from mastos.tasks.ki67.counts import count_rows
 from mastos.tasks.ki67.detectors import describe, model_counter
 from mastos.tasks.ki67.inputs import COLUMNS
@@ -21,7 +19,7 @@ from mastos.tasks.ki67.settings import Params
 from mastos.tasks.ki67.table import cohort_table
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import predictions_table
-from mastos.tasks.slides import read_slides
+from mastos.tasks.slides import example_row, read_slides, slide_rows
 from mastos.tasks.store import prune
 from mastos.tasks.study import StudyTask
 
@@ -54,17 +52,13 @@ class Predictor:
         self.counter = model_counter(self.params, bundle.folder, self.synthetic)
 
     def input_example(self) -> pd.DataFrame:
-        return pd.DataFrame([{"case_id": "synthetic", "file": "synthetic.svs", "mpp": np.nan, "region": None}])
+        return example_row("synthetic.svs")
 
     def lacks_scale(self, file: str) -> bool:
         return lacks_scale(Path(file))
 
     def read_cases(self, table: Table) -> pd.DataFrame:
-        problems: list[Problem] = []
-        inputs = read_slides(table, problems)
-        raise_all(problems)
-        others = table.frame.drop(columns=list(inputs), errors="ignore")
-        return pd.concat([others, with_hashes(inputs, ("file", "region"))], axis=1)
+        return slide_rows(table, read_slides)
 
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
         """With `pictures`, the counts are kept there too, so that a second run does not count them again."""

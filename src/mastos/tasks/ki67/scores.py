@@ -51,7 +51,7 @@ def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, An
         settings.readers_scored == "hot_spot" and not by_hot_spot
     )
     flags += ["part of the slide is damaged"] * any(slide.facts["damaged"] for slide in slides)
-    flags += ["the stain looks like H&E"] * any(slide.facts["stain"].get(PINK, 0) > 0.5 for slide in slides)
+    flags += ["the stain looks like H&E"] * any(slide.facts["stain"].get(PINK, 0) > 0.3 for slide in slides)
     score = round(score, 2)
     return answer | {
         "score": score,

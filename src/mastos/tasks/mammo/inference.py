@@ -20,6 +20,7 @@ from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.tasks.mammo.lesions import COLUMNS, NUMBERS, read_lesions
 from mastos.tasks.mammo.measured import case_features, measure, readable
 from mastos.tasks.mammo.methods import method_named
+from mastos.tasks.mammo.unusual import flags_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, any_synthetic, case_status, class_answers, predictions_table
 from mastos.tasks.store import stored_features
@@ -30,7 +31,7 @@ _MOST_MISSING = 0.5
 
 class Predictor:
     def __init__(self, bundle: Bundle, cohort_pictures: Path | None = None) -> None:
-        self.card, self._cohort_pictures = bundle.card, cohort_pictures
+        self.card, self._folder, self._cohort_pictures = bundle.card, bundle.folder, cohort_pictures
         self.recipe = {name: value for name, value in self.card.preprocessing.items() if name != "features"}
         self.names: list[str] = self.card.preprocessing["features"]
         self.reads_images = self.recipe["input"] == "images"
@@ -105,7 +106,9 @@ class Predictor:
         cases, synthetic = features.index.drop(sparse), any_synthetic(rows) or self.card.provenance.synthetic
         views = readable(measured[measured["case_id"].isin(cases)])
         probabilities = self.model.probabilities(views, pictures, synthetic) if len(cases) else None
-        answers = class_answers(probabilities, cases, self.card.classes)
+        answers = class_answers(probabilities, cases, self.card.classes).assign(
+            flags=flags_of(self._folder, features, views)
+        )
         return predictions_table(
             rows, answers, status, self.card.provenance.synthetic, [*COLUMNS, *feature_columns(rows)]
         )

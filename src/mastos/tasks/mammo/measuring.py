@@ -24,6 +24,7 @@ from mastos.runtime.hashing import hash_value
 from mastos.runtime.lazy import Lazy
 from mastos.runtime.workers import run_each
 from mastos.tasks.mammo.lesions import lesion_arguments
+from mastos.tasks.mammo.unusual import BACKGROUND
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import reason_of, require_unchanged
 
@@ -68,7 +69,7 @@ def _store(result: Measurement, store: Path, key: str) -> None:
     values = [
         {name: value if abs(value) < float("inf") else None for name, value in f.items()} for f in result.features
     ]
-    write_json(store / f"{key}.json", values)
+    write_json(store / f"{key}.json", [own | {BACKGROUND: result.background} for own in values])
 
 
 def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSettings | None, store: Path) -> pd.DataFrame:
@@ -91,7 +92,8 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSetting
         about |= {"status": FAILED, "overlay": ""} if reason else {"status": OK, "overlay": f"{key}.png"}
         variants: list[dict[str, float | None]] = [{}] if reason else read_json(store / f"{key}.json")
         for variant, features in enumerate(variants):
-            measured.append(about | {"variant": variant} | {PREFIX + name: value for name, value in features.items()})
+            own = about | {"variant": variant, BACKGROUND: features.pop(BACKGROUND, None)}
+            measured.append(own | {PREFIX + name: value for name, value in features.items()})
     frame = (
         pd.DataFrame(measured)
         if measured

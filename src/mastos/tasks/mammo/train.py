@@ -1,5 +1,9 @@
 """The train stage: cross-validation on the development cohort, then the bundle."""
 
+from pathlib import Path
+
+import pandas as pd
+
 from mastos.bundle.bundle import Card, write_bundle
 from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.split import too_few_patients
@@ -11,6 +15,7 @@ from mastos.tasks.mammo.lesions import COLUMNS
 from mastos.tasks.mammo.measured import recipe_of
 from mastos.tasks.mammo.methods import method_named
 from mastos.tasks.mammo.settings import params_of
+from mastos.tasks.mammo.unusual import write_usual
 from mastos.tasks.mammo.usable import Usable
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import case_status, class_answers, predictions_table
@@ -35,8 +40,13 @@ def run(study_task: StudyTask) -> None:
         params=training_params(study_task),
         provenance=provenance(study_task, rows[rows["case_id"].isin(usable.cases.index)]),
     )
-    write_bundle(study_task.output("model"), card, learnt.write_files)
-    answers = class_answers(learnt.probabilities, usable.cases.index, params.classes)
+
+    def write_files(folder: Path) -> None:
+        learnt.write_files(folder)
+        write_usual(folder, pd.DataFrame(usable.by_case().features), usable.measured)
+
+    write_bundle(study_task.output("model"), card, write_files)
+    answers = class_answers(learnt.probabilities, usable.cases.index, params.classes).assign(flags="")
     inputs = [*COLUMNS, *feature_columns(rows)]
     write_table(
         study_task.output("internal.csv"),

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from mastos.bundle.bundle import Bundle
 from mastos.bundle.weights import read_weights
-from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import Table
 from mastos.features.bags.card import ALGORITHM_VERSION
 from mastos.features.bags.files import is_bag
@@ -18,7 +16,7 @@ from mastos.models.mil.ensemble import BagEnsemble
 from mastos.models.mil.settings import MilSettings
 from mastos.report.slide_pages import write_quality_page
 from mastos.runtime.compute import scratch_folder
-from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.runtime.errors import Problem, bad_input
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, OK, any_synthetic, class_answers, predictions_table
 from mastos.tasks.slide_subtype.attention import Explainer
@@ -33,6 +31,7 @@ from mastos.tasks.slide_subtype.bags import (
 )
 from mastos.tasks.slide_subtype.inputs import COLUMNS, read_inputs
 from mastos.tasks.slide_subtype.settings import ExplainSettings, params_of
+from mastos.tasks.slides import example_row, slide_rows
 from mastos.tasks.store import stored_features
 from mastos.tasks.study import StudyTask
 
@@ -53,18 +52,13 @@ class Predictor:
         )
 
     def input_example(self) -> pd.DataFrame:
-        file = "synthetic.svs" if self.recipe else "synthetic.h5"
-        return pd.DataFrame([{"case_id": "synthetic", "file": file, "mpp": np.nan, "region": None}])
+        return example_row("synthetic.svs" if self.recipe else "synthetic.h5")
 
     def lacks_scale(self, file: str) -> bool:
         return not is_bag(file) and lacks_scale(Path(file))
 
     def read_cases(self, table: Table) -> pd.DataFrame:
-        problems: list[Problem] = []
-        inputs = read_inputs(table, problems)
-        raise_all(problems)
-        others = table.frame.drop(columns=list(inputs), errors="ignore")
-        return pd.concat([others, with_hashes(inputs, ("file", "region", "slide_file"))], axis=1)
+        return slide_rows(table, read_inputs)
 
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
         """With `pictures`, the bags are kept there too, so that a second run does not encode them again."""

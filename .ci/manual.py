@@ -1,0 +1,72 @@
+"""Runs the manual's commands after `make demo`, with Mastos installed from its wheel in a new environment.
+
+Each `sh` block runs in a copy of the demo, among synthetic files under the names that the manual uses. One that
+needs more says why, in a comment `<!-- not run: ... -->` on the line before it.
+"""
+
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+CHECKOUT = Path(__file__).parents[1].resolve()
+BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)? *```sh\n(.*?)```", re.DOTALL)
+
+
+def install_wheel(work: Path) -> Path:
+    """The new environment borrows the gigabytes of libraries from this one, but not Mastos."""
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", work], cwd=CHECKOUT, check=True)
+    subprocess.run([sys.executable, "-m", "venv", venv := work / "venv"], check=True)
+    pip = [venv / "bin" / "python", "-m", "pip"]
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", *work.glob("*.whl")], check=True)
+    (next(venv.glob("lib/*/site-packages")) / "libraries.pth").write_text(site.getsitepackages()[0])
+    subprocess.run([*pip, "check"], check=True)
+    where = subprocess.check_output([pip[0], "-c", "import mastos; print(mastos.__file__)"], cwd=work, text=True)
+    assert where.startswith(str(venv)), where
+    return venv / "bin"
+
+
+def copy_demo(study: Path) -> None:
+    shutil.copytree(CHECKOUT, study, ignore=shutil.ignore_patterns(".venv", ".tools", "src", "tests", ".*_cache"))
+    data, cases = study / "data", pd.read_csv(study / "data" / "mammo_subtype" / "cases.csv")
+    masked, boxed = cases[cases["mask"].notna()].iloc[0], cases[cases["file"].str.endswith(".dcm")].iloc[0]
+    samples = {
+        "new/he.svs": data / "slide_subtype/west/synthetic-west-002.tiff",
+        "slide.svs": data / "ki67/west/synthetic-west-001.tiff",
+        "tumour.geojson": data / "ki67/west/synthetic-west-001.geojson",
+        "ki67/synthetic-west-002.svs": data / "ki67/west/synthetic-west-002.tiff",
+        "scan.dcm": data / "mammo_subtype" / boxed["file"],
+        "scan.pgm": data / "mammo_subtype" / masked["file"],
+        "lesion.pgm": data / "mammo_subtype" / masked["mask"],
+        "predictions.csv": study / "outputs/mammo_subtype/predictions.csv",
+        "policy.yaml": study / "validation/policies/mammo_subtype.yaml",
+    }
+    for name, source in samples.items():
+        (study / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, study / name)
+    (study / "cases.csv").write_text("file,mask,spacing_mm\nscan.pgm,lesion.pgm,0.25\n")
+    (study / "receptors.csv").write_text("patient_id,er,pr,her2,ki67\nsynthetic-west-002,90%,80%,0,8\n")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        path = f"{install_wheel(work)}{os.pathsep}{os.environ['PATH']}"
+        environment = {name: value for name, value in os.environ.items() if name not in ("CI", "GITHUB_ACTIONS")}
+        environment |= {"PATH": path, "MASTOS_CACHE": str(work / "cache")}
+        copy_demo(study := work / "demo")
+        for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]:
+            for excuse, commands in BLOCK.findall(page.read_text()):
+                if not excuse:
+                    print(f"== {page.name}", flush=True)
+                    subprocess.run(["bash", "-exc", commands], cwd=study, env=environment, check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""What this machine can do."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from mastos.cli.arguments import MACHINE_FAULT
+
+if TYPE_CHECKING:
+    from mastos.tasks.study import Study
+
+
+def doctor() -> None:
+    """Report the device, readers, weights, remote and registry."""
+    from mastos.report.text import terminal_table
+    from mastos.runtime.errors import InputError, MachineError
+    from mastos.tasks.study import find_root, open_study
+
+    study, lines, faults = open_study() if find_root() else None, [], 0
+    parts: dict[str, Callable[[Study | None], str]] = {"programs": _programs, "device": _device, "readers": _readers}
+    parts |= {"weights": _weights, "remote": _remote, "registry": _registry, "cluster": _cluster}
+    for name, examine in parts.items():
+        try:
+            lines.append([name, "ok", examine(study)])
+        except (ImportError, InputError, MachineError, OSError) as error:
+            faults += 1
+            lines.append([name, "FAULT", " ".join(str(error).split())])
+    print(f"mastos {metadata.version('mastos')}, Python {sys.version.split()[0]}")
+    print(terminal_table(("part", "state", ""), lines))
+    raise typer.Exit(MACHINE_FAULT if faults else 0)
+
+
+def _programs(_: "Study | None") -> str:
+    from mastos.runtime.errors import MachineError
+
+    if missing := [name for name in ("git", "dvc", "mastos") if not shutil.which(name)]:
+        raise MachineError(f"{', '.join(missing)} is not on the PATH. Activate the environment, or install it.")
+    return f"git, DVC {metadata.version('dvc')} and MLflow {metadata.version('mlflow')}"
+
+
+def _device(study: "Study | None") -> str:
+    from mastos.runtime import compute, job
+
+    gpus, free = compute.gpus(), shutil.disk_usage(study.root if study else Path()).free
+    return f"{job.cores()} cores and {gpus or 'no'} GPU{'s' * (gpus > 1)}, with {free / 1e9:.0f} GB of disk free"
+
+
+def _readers(_: "Study | None") -> str:
+    from importlib.util import find_spec
+
+    import openslide
+
+    import mastos.imaging.mammogram
+    import mastos.imaging.slides.dicom
+    import mastos.imaging.slides.tiff  # noqa: F401 (their libraries must load)
+
+    kfb = "KFB" if find_spec("kfbslide") else "not KFB (the `kfb` extra)"
+    return f"OpenSlide {openslide.__library_version__}, OME-TIFF, DICOM, NIfTI, NRRD, flat images, and {kfb}"
+
+
+def _weights(study: "Study | None") -> str:
+    from mastos.bundle.pretrained import is_at_hand, timm_name
+    from mastos.tasks.catalog import TASKS
+
+    stated = [run.params for run in study.tasks.values()] if study else [task.params_type() for task in TASKS.values()]
+    names = dict.fromkeys(name for params in stated for name in _networks(params))
+    said = {True: "here", False: "to be downloaded from Hugging Face"}
+    root = study.root if study else Path()
+    return "; ".join(f"{name}: {said[is_at_hand(timm_name(name, root))]}" for name in names) or "none are needed"
+
+
+def _networks(params: Any) -> Iterator[str]:
+    if hasattr(params, "encoder"):
+        yield params.encoder.name
+    elif getattr(params, "method", None) == "fusion":
+        yield params.fusion.backbone
+    elif params.model == "single_pass":
+        yield params.single_pass.backbone
+    elif params.model == "cascade":
+        yield from (params.cascade.knet.backbone, params.cascade.scnet.backbone)
+
+
+def _remote(study: "Study | None") -> str:
+    from mastos.registry.remote import opened_stores, stored
+
+    if not study:
+        return "no study here"
+    with opened_stores(study.root) as (_, *remotes):
+        for remote in remotes:
+            stored(remote, "0" * 32)
+            return f"{remote.fs.unstrip_protocol(remote.path)} answers"
+    return "none is set"
+
+
+def _registry(study: "Study | None") -> str:
+    from mastos.registry.connection import connect, is_shared, server_uri
+    from mastos.registry.models import aliased
+
+    if not (study or server_uri()):
+        return "no study here, and no MLFLOW_TRACKING_URI"
+    with connect(study.root if study else None) as registry:
+        registry.client.search_experiments(max_results=1)
+        crowned = [name for name, run in study.tasks.items() if aliased(registry, run.model_name)] if study else []
+    return f"{'a server' if is_shared() else 'SQLite'}, with a champion for {', '.join(crowned) or 'no task'}"
+
+
+def _cluster(_: "Study | None") -> str:
+    from mastos.runtime import compute
+    from mastos.runtime.cluster import connected
+
+    if not (address := compute.current().scheduler):
+        return "none is set"
+    with connected(address) as client:
+        return f"{address}, with {len(client.nthreads())} workers"

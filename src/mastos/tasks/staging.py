@@ -1,0 +1,30 @@
+"""Running one stage: alone, from a clean floor, and from its checkpoints if it was stopped."""
+
+import importlib
+
+from mastos.runtime import checkpoints
+from mastos.runtime.files import PARTIAL, alone_in, remove
+from mastos.runtime.hashing import hash_files, hash_value
+from mastos.tasks.fingerprint import code_fingerprint
+from mastos.tasks.study import StudyTask
+
+_TRAINING = ("knet", "scnet", "psvit", "network", "train", "cross_site")
+_INPUTS = ("manifests/development.csv", "features/development.json", "patches/index.csv", "encoder/encoder.json")
+
+
+def run_stage(run: StudyTask, name: str, module: str, cohort: str | None) -> None:
+    with alone_in(run.output()):
+        for half_written in [path for depth in ("", "*/") for path in run.output().glob(f"{depth}{PARTIAL}*")]:
+            remove(half_written)
+        folder, key = run.output(".checkpoints", name), _key(run, name, module) if name in _TRAINING else None
+        for stale in [path for path in folder.glob("*") if path.name != key]:
+            remove(stale)
+        with checkpoints.kept_in(folder / key if key else None):
+            importlib.import_module(module).run(run, *filter(None, [cohort]))
+        remove(folder)
+
+
+def _key(run: StudyTask, name: str, module: str) -> str:
+    inputs = [*_INPUTS, *["manifests/external.csv", "features/external.json"] * (name == "cross_site")]
+    hashes = hash_files([path for path in map(run.output, inputs) if path.exists()])
+    return hash_value([code_fingerprint(module), run.params.model_dump(mode="json"), run.study.seed, hashes])[:24]
