@@ -76,6 +76,7 @@ def test_her2_as_labs_write_it(expected, cells):
         (["pos,pos,neg,,0.1", "pos,pos,neg,,0.35"], "fractions"),
         (["0.9,pos,neg,,20", "0,neg,neg,,20"], "fractions"),
         (["0.9,pos,neg,,20", "<1%,neg,neg,,20"], "fractions"),
+        (["pos,pos,neg,,0.3", "pos,pos,neg,,0.45", "pos,pos,neg,,20"], "fractions"),
         (["pos,pos,1,,20", "pos,pos,0,,20"], "scores or no and yes"),
         (["8,pos,neg,,20", "2,neg,neg,,20"], "Allred"),
     ],
@@ -84,6 +85,13 @@ def test_columns_with_two_readings_are_refused(label, rows, cause):
     done = label(rows)
     assert done.code == 2
     assert cause in done.err
+
+
+@pytest.mark.parametrize(("header", "code"), [("DDISH", 0), ("HER2 amplification", 0), ("Result 2", 2)])
+def test_an_amplification_is_never_overlooked(mastos, tmp_path, header, code):
+    (tmp_path / "a.csv").write_text(f"patient_id,er,pr,her2,{header}\n1,neg,neg,1+,amplified\n")
+    done = mastos("labels", tmp_path / "a.csv", "--rule", "receptors-only", "--out", tmp_path / "b.csv")
+    assert (done.code, "her2_enriched" in done.out, "her2_ish" in done.err) == (code, not code, bool(code))
 
 
 def test_a_lone_plus_among_plus_scores_is_not_taken_for_positive(label):

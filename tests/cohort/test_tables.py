@@ -4,6 +4,7 @@ import pytest
 
 from mastos.cohort.tables import as_floats, read_stored, read_table, write_table
 from mastos.runtime.errors import InputError
+from mastos.validation.predictions import percentages
 
 CLEAN = "patient_id,site,score\n007,NA,12.5\n1E5,Zürich,\n"
 
@@ -79,3 +80,16 @@ def test_formulas_stay_text_in_a_spreadsheet_and_come_back_whole(tmp_path):
     stored = read_stored(tmp_path / "t.csv")
     assert stored["patient_id"].tolist() == names
     assert as_floats(stored[["x"]])["x"][0] == -0.1 - 0.2
+
+
+def test_an_id_is_one_however_its_accents_are_coded_and_a_path_stays_as_written(tmp_path):
+    (tmp_path / "a.csv").write_text("patient_id,file\nM\u00fcller,a\nMu\u0308ller\u200b,u\u0308\n", encoding="utf-8")
+    frame = read_table(tmp_path / "a.csv", ("patient_id",)).frame
+    assert (frame["patient_id"].nunique(), frame["file"].iloc[1]) == (1, "u\u0308")
+
+
+def test_one_sites_fractions_among_anothers_percentages_are_named(tmp_path):
+    rows = [f"A,{10 * n}\nB,0.{n}" for n in range(10)]
+    (tmp_path / "a.csv").write_text("\n".join(["site,score", *rows]))
+    percentages(read_table(tmp_path / "a.csv", ("score",)), ["score"], problems := [])
+    assert ["at 'B', like fractions" in str(problem) for problem in problems] == [True]

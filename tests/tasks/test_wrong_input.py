@@ -25,6 +25,8 @@ PIXELS = mass()[0] * 4095
         ({"PresentationIntentType": "FOR PROCESSING"}, "for processing"),
         ({"SOPClassUID": uid.DigitalMammographyXRayImageStorageForProcessing}, "for processing"),
         ({"ImageType": ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]}, "tomosynthesis"),
+        ({"SOPClassUID": uid.BreastTomosynthesisImageStorage}, "tomosynthesis"),
+        ({"Modality": "OT", "BodyPartExamined": "CHEST"}, "another body part"),
         ({"Modality": "MR"}, "modality MR"),
         ({"Modality": "DX", "BodyPartExamined": "CHEST"}, "modality DX"),
     ],
@@ -74,6 +76,12 @@ def test_only_cases_far_outside_the_training_ranges_are_flagged(tmp_path):
     views = pd.DataFrame({"case_id": range(200), "background": np.linspace(0.3, 0.8, 200)})
     write_usual(tmp_path, pd.DataFrame(known), views)
     new[0, :20] *= 30
+    new[-1, 90:93] *= 1000
     new[2, 0], new[3, :50] = 1e9, np.nan
     views.loc[[1, 4, 5], "background"] = 0.1, 0.2, np.nan
-    assert flags_of(tmp_path, pd.DataFrame(new), views).tolist() == [ODD_FEATURES, ODD_IMAGE] + [""] * 198
+    assert flags_of(tmp_path, pd.DataFrame(new), views, np.arange(90, 100)).tolist() == [
+        ODD_FEATURES,
+        ODD_IMAGE,
+        *[""] * 197,
+        ODD_FEATURES,
+    ]

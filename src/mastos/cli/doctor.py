@@ -93,7 +93,10 @@ def _remote(study: "Study | None") -> str:
     with opened_stores(study.root) as (_, *remotes):
         for remote in remotes:
             stored(remote, "0" * 32)
-            return f"{remote.fs.unstrip_protocol(remote.path)} answers"
+            empty = "holds nothing: push to it, or check that it is mounted and its name is right"
+            return (
+                f"{remote.fs.unstrip_protocol(remote.path)} {'holds data' if remote.fs.exists(remote.path) else empty}"
+            )
     return "none is set"
 
 

@@ -13,7 +13,7 @@ from mastos.runtime.errors import Problem, bad_input, raise_all
 
 ST_GALLEN, RECEPTORS_ONLY = "st-gallen", "receptors-only"
 KI67_CUT = 14.0
-_OPTIONAL = {"her2_ish": r"(?<![a-z])[fscd]?ish(?![a-z])", "ki67": r"ki.?67"}
+_OPTIONAL = {"her2_ish": r"(?<![a-z])([fscd]|dd|dual)?ish(?![a-z])|her.?2.*(amp|in.situ|gene)", "ki67": r"ki.?67"}
 
 
 def subtype(er: Status, pr: Status, her2: Status, ki67: Status | None) -> tuple[str, str]:
@@ -100,6 +100,11 @@ def _optional(table: Table, name: str) -> pd.Series:
     found = [name] if name in table.frame else [column for column in table.frame if re.search(_OPTIONAL[name], column)]
     if len(found) > 1:
         raise bad_input(f"one column for `{name}`", " and ".join(found), f"Name the right one `{name}`.", table.path)
+    if name == "her2_ish" and not found:
+        others = table.frame.drop(columns="her2")
+        for column in others.columns[others.map(lambda cell: "amplified" in cell.casefold()).any()][:1]:
+            remedy = "Name it `her2_ish` if it holds HER2's ISH, or else remove it."
+            raise bad_input("ISH results in `her2_ish`", "what looks like some", remedy, table.path, column=column)
     return table.frame[found[0]] if found else table.text(name)
 
 
@@ -125,6 +130,8 @@ def _ambiguous(table: Table, frame: pd.DataFrame, uses_ki67: bool) -> Iterator[P
             found, remedy = "only 0 and 1, which may be scores or no and yes", "Write 1+ or pos."
         elif bare.max() <= 1 and (column == "ki67" or (bare % 1).any()):
             found, remedy = ("no number above 1, which may be fractions", "Write them with a % sign, as in 20%.")
+        elif column == "ki67" and (small := bare.between(0, 1, "neither")).sum() > 1:
+            bare, found, remedy = bare[small], "numbers under 1, which may be fractions", "Write them with a % sign."
         elif column != "ki67" and 1 < bare.max() <= 8 and bare.isin([1, 2]).any():
             found, remedy = "no number above 8, which may be Allred scores", "Write 2%, or pos and neg."
         else:

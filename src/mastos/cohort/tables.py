@@ -18,6 +18,7 @@ ID_COLUMNS = ("case_id", "patient_id", "site")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "<na>"})
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _IS_NUMBER = re.compile(_NUMBER)
+_INVISIBLE = "[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # What a spreadsheet would run as a formula is written behind an apostrophe, which reading takes off again.
 _FORMULA = re.compile(rf"(?!{_NUMBER}$)'*[=+\-@].", re.DOTALL)
@@ -103,6 +104,9 @@ def read_table(path: Path, required: Sequence[str], hints: Sequence[str] = ()) -
         columns=names,
         dtype=str,
     ).drop(columns="", errors="ignore")
+    # An accent may be one character or two, and pasted text brings invisible ones. A path must stay as it is.
+    for column in frame.columns.intersection([*ID_COLUMNS, "label"]):
+        frame[column] = frame[column].str.normalize("NFC").str.replace(_INVISIBLE, "", regex=True).str.strip()
     headers = {name: _unguard(spelt) for name, spelt in zip(names, header, strict=True) if name}
     table = Table(path, frame, headers, decimal_comma=sheet.name == ";")
     raise_all(table.missing_columns(required))

@@ -59,15 +59,20 @@ def _stream_extent(stream: bytes) -> tuple[int, int]:
 
 def _require_mammogram(dataset: Dataset, path: Path) -> None:
     """As far as the tags tell. Scanned films often call themselves `OT`, `RG` or nothing."""
-    kinds, part = set(dataset.get("ImageType") or []), str(dataset.get("BodyPartExamined") or "BREAST")
+    kinds, part = set(dataset.get("ImageType") or []), str(dataset.get("BodyPartExamined") or "BREAST").upper()
     if (modality := dataset.get("Modality")) == "SEG":
         raise bad_input("a mammogram", "a DICOM segmentation", "Give this file as the mask.", path)
-    if modality in _OTHER_MODALITIES or (modality in ("CR", "DX") and not re.search("BREAST|MAMM", part.upper())):
+    if modality in _OTHER_MODALITIES:
         raise bad_input("a mammogram", f"an image of modality {modality}", "Leave it out.", path)
-    if kinds & {"TOMOSYNTHESIS", "TOMO_PROJ", "VOLUME"} and "GENERATED_2D" not in kinds:
+    # Mammography units write the body part in the local language.
+    if "SPECIMEN" in part or (modality != "MG" and not re.search("BREAST|MAM|BRUST|SEIN", part)):
+        raise bad_input("a mammogram", f"another body part, in modality {modality}", "Leave it out.", path)
+    if kinds & {"SUBTRACTION", "RECOMBINED"}:
+        raise bad_input("a plain mammogram", "a contrast subtraction", "Export the low-energy view.", path)
+    kind = uid.UID(dataset.get("SOPClassUID") or "").name
+    if (kinds & {"TOMOSYNTHESIS", "TOMO_PROJ", "VOLUME"} or "Tomosynthesis" in kind) and "GENERATED_2D" not in kinds:
         raise bad_input("a 2D mammogram", "tomosynthesis", "Export the 2D view.", path)
-    is_raw = dataset.get("SOPClassUID") == uid.DigitalMammographyXRayImageStorageForProcessing
-    if is_raw or dataset.get("PresentationIntentType") == "FOR PROCESSING":
+    if "For Processing" in kind or dataset.get("PresentationIntentType") == "FOR PROCESSING":
         remedy = "Its grey levels are the detector's, and do not compare. Export its FOR PRESENTATION twin."
         raise bad_input("a mammogram for presentation", "one for processing", remedy, path)
 

@@ -1,9 +1,10 @@
 """Where a network's training stands, so that a stopped stage goes on from there and ends as it would have."""
 
 import io
+import pickle
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
@@ -41,7 +42,10 @@ class Checkpoint:
     def load(self) -> dict[str, Any] | None:
         import torch
 
-        return torch.load(self._path, "cpu", weights_only=True) if self._path and self._path.exists() else None
+        # One that a power cut left damaged costs only the time to train again.
+        with suppress(EOFError, OSError, RuntimeError, pickle.UnpicklingError):
+            return torch.load(self._path, "cpu", weights_only=True) if self._path else None
+        return None
 
     def offer(self, state: Callable[[], dict[str, Any]], is_last: bool = False) -> None:
         """It is kept if the last one is old enough, and at the end of a training that took that long."""

@@ -1,6 +1,9 @@
 """Running one stage: alone, from a clean floor, and from its checkpoints if it was stopped."""
 
 import importlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from mastos.runtime import checkpoints
 from mastos.runtime.files import PARTIAL, alone_in, remove
@@ -26,5 +29,19 @@ def run_stage(run: StudyTask, name: str, module: str, cohort: str | None) -> Non
 
 def _key(run: StudyTask, name: str, module: str) -> str:
     inputs = [*_INPUTS, *["manifests/external.csv", "features/external.json"] * (name == "cross_site")]
-    hashes = hash_files([path for path in map(run.output, inputs) if path.exists()])
-    return hash_value([code_fingerprint(module), run.params.model_dump(mode="json"), run.study.seed, hashes])[:24]
+    stated = run.params.model_dump(mode="json")
+    files = [
+        *map(run.output, inputs),
+        *(file for name in _backbones(stated) for file in sorted((run.root / name).glob("*"))),
+    ]
+    hashes = hash_files([path for path in files if path.is_file()], run.hash_memo)
+    return hash_value([code_fingerprint(module), stated, run.study.seed, hashes])[:24]
+
+
+def _backbones(section: dict[str, Any]) -> Iterator[Path]:
+    """Each as the folder that it may be."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _backbones(value)
+        elif name == "backbone":
+            yield Path(value.removeprefix("local-dir:")).expanduser()

@@ -1,5 +1,6 @@
 """The predictions table: reading it, and refusing one that cannot be judged."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -166,7 +167,18 @@ def percentages(table: Table, columns: list[str], problems: list[Problem]) -> Fl
             problems.append(
                 Problem("percentages", "nothing above 1, like fractions", remedy, table.path, column=column)
             )
+        elif not fractions:
+            problems += _fractions_at_a_site(table, column, pd.Series(own, table.frame.index))
     return values
+
+
+def _fractions_at_a_site(table: Table, column: str, values: pd.Series) -> Iterator[Problem]:
+    """As when two hospitals' sheets were joined."""
+    bare = values[~table.frame[column].str.endswith("%")].dropna()
+    for site, own in bare.groupby(table.text("site")):
+        if len(own) >= 10 and own.max() <= 1 and (own % 1).any():
+            found, remedy = f"nothing above 1 at {site!r}, like fractions", "Write percentages, with the % sign."
+            yield Problem("percentages", found, remedy, table.path, tuple(own.index), column)
 
 
 def _scores(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:

@@ -107,7 +107,7 @@ class Predictor:
         views = readable(measured[measured["case_id"].isin(cases)])
         probabilities = self.model.probabilities(views, pictures, synthetic) if len(cases) else None
         answers = class_answers(probabilities, cases, self.card.classes).assign(
-            flags=flags_of(self._folder, features, views)
+            flags=flags_of(self._folder, features, views, self.model.ensemble.columns)
         )
         return predictions_table(
             rows, answers, status, self.card.provenance.synthetic, [*COLUMNS, *feature_columns(rows)]

@@ -30,6 +30,8 @@ from mastos.tasks.store import reason_of, require_unchanged
 
 # A new process takes as long to import MONAI as it needs for this many small mammograms, or bytes.
 _IMAGES_A_WORKER, _BYTES_A_WORKER = 25, 20e6
+_CHECKS_VERSION = 1
+"""Raise it when an image that was measured would now be refused or flagged."""
 _CROP = ".crop.safetensors"
 
 
@@ -37,7 +39,9 @@ def _key(row: dict[str, Any], settings: LesionSettings, crop: CropSettings | Non
     described = asdict(Lesion(**lesion_arguments(row))) | {"file": row["file_sha256"], "mask": None}
     if row.get("mask"):
         described["mask"] = row.get("mask_sha256") or "missing"
-    return hash_value([ALGORITHM_VERSION, settings.model_dump(), described, crop and crop.model_dump()])[:24]
+    return hash_value(
+        [ALGORITHM_VERSION, _CHECKS_VERSION, settings.model_dump(), described, crop and crop.model_dump()]
+    )[:24]
 
 
 def _measure_image(

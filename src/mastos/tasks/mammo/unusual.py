@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.cohort.tables import as_floats
+from mastos.runtime.arrays import Ints
 from mastos.runtime.files import read_json, write_json
 
 BACKGROUND = "background"
@@ -26,10 +27,11 @@ def write_usual(folder: Path, features: pd.DataFrame, views: pd.DataFrame) -> No
     write_json(folder / _FILE, ranges | {BACKGROUND: float(np.nan_to_num(_backgrounds(views).quantile(0.01))) / 2})
 
 
-def flags_of(folder: Path, features: pd.DataFrame, views: pd.DataFrame) -> pd.Series:
-    """For each case of `features`. A bundle without the ranges flags nothing."""
+def flags_of(folder: Path, features: pd.DataFrame, views: pd.DataFrame, used: Ints) -> pd.Series:
+    """For each case of `features`, of which the model reads the columns `used`. A bundle without the ranges flags nothing."""
     usual = read_json(folder / _FILE) if (folder / _FILE).exists() else {"low": -np.inf, "high": np.inf, BACKGROUND: 0}
-    outside = ((features < np.array(usual["low"])) | (features > np.array(usual["high"]))).mean(axis=1)
+    outside = (features < np.array(usual["low"])) | (features > np.array(usual["high"]))
+    outside = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
     odd = {ODD_FEATURES: outside > _MOST_OUTSIDE, ODD_IMAGE: _backgrounds(views) < usual[BACKGROUND]}
     said = ["; ".join(flag for flag, cases in odd.items() if cases.get(case)) for case in features.index]
     return pd.Series(said, features.index, dtype=str)
