@@ -28,7 +28,7 @@ def write_usual(folder: Path, features: pd.DataFrame, views: pd.DataFrame) -> No
 
 
 def flags_of(folder: Path, features: pd.DataFrame, views: pd.DataFrame, used: Ints) -> pd.Series:
-    """For each case of `features`, of which the model reads the columns `used`. A bundle without the ranges flags nothing."""
+    """For each case of `features`, whose columns `used` the model reads. A bundle without ranges flags nothing."""
     usual = read_json(folder / _FILE) if (folder / _FILE).exists() else {"low": -np.inf, "high": np.inf, BACKGROUND: 0}
     outside = (features < np.array(usual["low"])) | (features > np.array(usual["high"]))
     outside = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
