@@ -12,7 +12,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from mastos.cli.main import main
-from mastos.runtime import checkpoints
+from mastos.models import checkpoint
 from mastos.runtime.privacy import disable_telemetry
 from mastos.tasks.catalog import TASKS
 from tests.support.studies import stages_of
@@ -32,7 +32,7 @@ def forked(task, stage, prepare=lambda: None):
 
 def killed_while_writing():
     """With its first file written and not yet renamed or, in a training, its fifth checkpoint."""
-    checkpoints.SECONDS_APART, rename, kept = 0, Path.replace, []
+    checkpoint.SECONDS_APART, rename, kept = 0, Path.replace, []
 
     def replace(temporary, path):
         if ".checkpoints" in path.parts and len(kept) < 4:
@@ -49,8 +49,8 @@ def without_disk():
 
 
 def telling_of_checkpoints():
-    load = checkpoints.Checkpoint.load
-    checkpoints.Checkpoint.load = lambda own: (stored := load(own)) and (print("RESUMED") or stored)
+    load = checkpoint.Checkpoint.load
+    checkpoint.Checkpoint.load = lambda own: (stored := load(own)) and (print("RESUMED") or stored)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import torch
 from monai.data import get_track_meta, set_track_meta
 from torch import Tensor, nn
 
+from mastos.models.checkpoint import Checkpoint
 from mastos.models.training_state import restore_state, state_of
-from mastos.runtime.checkpoints import Checkpoint
 from mastos.runtime.errors import bad_input
 from mastos.runtime.progress import progress
 

@@ -10,11 +10,11 @@ import torch
 from scipy import special
 
 from mastos.bundle.weights import Weights, restore, weights_of
+from mastos.models.checkpoint import Checkpoint
 from mastos.models.mil.network import BagNetwork
 from mastos.models.mil.settings import MilSettings
 from mastos.models.training_state import restore_state, state_of
 from mastos.runtime.arrays import Array, Floats, Ints
-from mastos.runtime.checkpoints import Checkpoint
 from mastos.runtime.device import pick_device
 from mastos.runtime.errors import bad_input
 from mastos.runtime.progress import progress
