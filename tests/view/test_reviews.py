@@ -87,6 +87,15 @@ def test_only_this_runs_token_host_and_origin_get_in(results):
     assert {tab.get(path).status_code for path in absent} == {404}
 
 
+@pytest.mark.parametrize("overview_px", [2048, 400, 100])
+def test_a_coarse_tile_is_the_slide_made_small_whether_or_not_from_the_overview(results, monkeypatch, overview_px):
+    monkeypatch.setattr("mastos.view.images._OVERVIEW_PX", overview_px)
+    tile = np.asarray(Image.open(BytesIO(Tab(results).of_picture("tiles/2/0/0").data)))
+    # Nuclei of a few pixels lose more to JPEG than is allowed here, so the truth goes through it too.
+    Image.fromarray(PIXELS).reduce(4).save(truth := BytesIO(), "JPEG", quality=90, subsampling=0)
+    assert np.abs(tile - np.asarray(Image.open(truth), int)).mean() < 2
+
+
 def test_tiles_and_cells_share_the_scanned_areas_corner(results):
     tab = Tab(results)
     tile = np.asarray(Image.open(BytesIO(tab.of_picture("tiles/0/1/0").data)))

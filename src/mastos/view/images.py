@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mastos.tasks.slides import stated_mpp
 from mastos.view.sources import Picture, Source
 
 TILE_PX = 512
+_OVERVIEW_PX = 2048
 
 
 class Film:
@@ -34,7 +36,8 @@ class Opened:
     """It closes when the last request that uses it has ended."""
 
     def __init__(self, source: Source, picture: Picture) -> None:
-        self._stack = ExitStack()
+        self._stack, self._lock = ExitStack(), threading.Lock()
+        self._overview: Image.Image | None = None
         if is_bag(picture.row[picture.column]):
             raise bad_input("a slide", "only its bag", "Name the slide in the `slide_file` column.")
         path = source.file_of(picture)
@@ -42,9 +45,11 @@ class Opened:
         if source.kind == "mammogram":
             self.image = Film(path, picture.row)
             self.size, self.mpp = self.image.grey.size, 1000 * self.image.spacing_mm[1]
+            self._overview, self._overview_scale = self.image.grey, 1
         else:
             self.image = self._stack.enter_context(open_slide(path, stated_mpp(picture.row)))
             self.size, self.mpp = self.image.size_at(1), self.image.mpp
+            self._overview_scale = 2 ** max(0, math.ceil(math.log2(max(self.size) / _OVERVIEW_PX)))
 
     def __del__(self) -> None:
         self._stack.close()
@@ -67,11 +72,23 @@ class Opened:
         width, height = (min(TILE_PX, -(-side // scale) - start) for side, start in zip(self.size, corner, strict=True))
         if min(width, height) <= 0:
             return None
-        if isinstance(self.image, Slide):
-            tile = Image.fromarray(self.image.salvage(corner, (width, height), scale, sharp=False)[0])
+        if scale < self._overview_scale:
+            tile = self._read(corner, (width, height), scale)
         else:
-            x, y = (start * scale for start in corner)
-            box = (x, y, min(x + width * scale, self.size[0]), min(y + height * scale, self.size[1]))
-            tile = self.image.grey.resize((width, height), Image.Resampling.BOX, box)
+            whole, step = self._whole(), scale // self._overview_scale
+            x, y = (start * step for start in corner)
+            box = (x, y, min(x + width * step, whole.width), min(y + height * step, whole.height))
+            tile = whole.resize((width, height), Image.Resampling.BOX, box)
         tile.save(stream := io.BytesIO(), "JPEG", quality=90, subsampling=0)
         return stream.getvalue()
+
+    def _whole(self) -> Image.Image:
+        """Read once, since each of the coarsest zooms would otherwise decode a whole level."""
+        with self._lock:
+            if self._overview is None:
+                width, height = (-(-side // self._overview_scale) for side in self.size)
+                self._overview = self._read((0, 0), (width, height), self._overview_scale)
+            return self._overview
+
+    def _read(self, corner: tuple[int, int], size: tuple[int, int], scale: int) -> Image.Image:
+        return Image.fromarray(self.slide.salvage(corner, size, scale, sharp=False)[0])
