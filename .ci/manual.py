@@ -22,12 +22,13 @@ BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)? *```sh\n(.*?)```", re.DOTALL)
 def install_wheel(work: Path) -> Path:
     """The new environment borrows the gigabytes of libraries from this one, but not Mastos."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", work], cwd=CHECKOUT, check=True)
-    subprocess.run([sys.executable, "-m", "venv", venv := work / "venv"], check=True)
-    pip = [venv / "bin" / "python", "-m", "pip"]
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := work / "venv"], check=True)
+    python = venv / "bin" / "python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
     subprocess.run([*pip, "install", "--quiet", "--no-deps", *work.glob("*.whl")], check=True)
     (next(venv.glob("lib/*/site-packages")) / "libraries.pth").write_text(site.getsitepackages()[0])
     subprocess.run([*pip, "check"], check=True)
-    where = subprocess.check_output([pip[0], "-c", "import mastos; print(mastos.__file__)"], cwd=work, text=True)
+    where = subprocess.check_output([python, "-c", "import mastos; print(mastos.__file__)"], cwd=work, text=True)
     assert where.startswith(str(venv)), where
     return venv / "bin"
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mastos.cli.main import main
 from mastos.models import checkpoint
+from mastos.runtime import hashing
 from mastos.runtime.privacy import disable_telemetry
 from mastos.tasks.catalog import TASKS
 from tests.support.studies import stages_of
@@ -55,6 +56,8 @@ def telling_of_checkpoints():
 
 if __name__ == "__main__":
     disable_telemetry()
+    # No memo of hashes: which stage writes it depends on the clock, and it would take the blow meant for an output.
+    hashing._SETTLING_NS = float("inf")
     task, clean, unlucky = sys.argv[1:]
     for name in (*TASKS[task].stages.values(), "great_expectations", "monai", "timm"):
         importlib.import_module(name)

@@ -53,7 +53,11 @@ def test_the_analysis_and_the_bundle_are_complete(trained):
     assert (len(analysis["classifiers"]), len(analysis["delong"]), len(analysis["lasso"])) == (16, 24, 4)
     assert len(analysis["kruskal_wallis"]) == analysis["features"]["usable"] < analysis["features"]["measured"] == 138
     assert card["provenance"]["label_rules"] == ["planted"]
-    assert sorted(path.name for path in (trained.outputs / "model").iterdir()) == ["bundle.json", "estimator.skops"]
+    assert sorted(path.name for path in (trained.outputs / "model").iterdir()) == [
+        "bundle.json",
+        "estimator.skops",
+        "usual.json",
+    ]
     assert len(list((trained.outputs / "lesions" / "external").glob("*.mask.png"))) == 14
 
 
