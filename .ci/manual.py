@@ -34,7 +34,8 @@ def install_wheel(work: Path) -> Path:
 
 
 def copy_demo(study: Path) -> None:
-    shutil.copytree(CHECKOUT, study, ignore=shutil.ignore_patterns(".venv", ".tools", "src", "tests", ".*_cache"))
+    unwanted = shutil.ignore_patterns(".venv", ".tools", "src", "tests", ".*_cache", ".hypothesis")
+    shutil.copytree(CHECKOUT, study, ignore=unwanted)
     data, cases = study / "data", pd.read_csv(study / "data" / "mammo_subtype" / "cases.csv")
     masked, boxed = cases[cases["mask"].notna()].iloc[0], cases[cases["file"].str.endswith(".dcm")].iloc[0]
     samples = {
