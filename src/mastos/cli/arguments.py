@@ -10,8 +10,13 @@ BAD_INPUT, MACHINE_FAULT = 2, 3
 Task = Annotated[str, typer.Argument(help="The task, such as mammo_subtype.", show_default=False)]
 AnyTask = Annotated[str | None, typer.Argument(help="One task. Default: all of the study's.", show_default=False)]
 OutFile = Annotated[Path, typer.Option("--out", metavar="CSV", help="The table to write.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
 Spacing = Annotated[float | None, typer.Option("--spacing-mm", help="Pixel size in mm. Outranks the image's header.")]
+Segment = Annotated[int | None, typer.Option(help="Which label, layer or segment of the mask, if it has several.")]
+HeaderIsWrong = Annotated[bool, typer.Option("--header-is-wrong", help="Use --mpp even against a slide's own scale.")]
+Mpp = Annotated[float | None, typer.Option(help="µm per pixel of the images without a scale.")]
 Regions = Annotated[
-    list[Path] | None, typer.Option(metavar="GEOJSON", help="Read only what QuPath outlined. Once for each slide.")
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Outlines or TMA cores from QuPath, ImageScope or ASAP. Once for each slide."),
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli.arguments import OutFile
+from mastos.cli.arguments import OutFile, Overwrite
 
 
 class Rule(StrEnum):
@@ -20,18 +20,21 @@ def labels(
     out: OutFile,
     ki67_cut: Annotated[float, typer.Option(min=1, max=99, help="Luminal B from this Ki-67 on, in %.")] = 14,
     ki67: Annotated[Path | None, typer.Option(metavar="CSV", help="Take Ki-67 from ki67's predictions.csv.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn receptor results into molecular subtypes."""
     from mastos.cohort.labels import label_table
-    from mastos.cohort.tables import write_table
+    from mastos.cohort.tables import write_result
     from mastos.runtime.files import refuse_overwriting
 
     refuse_overwriting(out, table, *filter(None, [ki67]))
     if rule is Rule.RECEPTORS_ONLY and (ki67_cut != 14 or ki67):
         raise typer.BadParameter("receptors-only does not use Ki-67.", param_hint="--ki67" if ki67 else "--ki67-cut")
     labelled = label_table(table, rule.value, ki67_cut, ki67)
-    write_table(out, labelled)
+    write_result(out, labelled, overwrite)
     print(f"Wrote {out}: {len(labelled)} patients under {labelled['label_rule'].iloc[0]}.")
+    if "synthetic" in labelled:
+        print("These labels rest on synthetic data, and are marked so. They say nothing about patients.")
     for answer, count in (
         labelled["subtype"].replace("", None).fillna("no subtype: " + labelled["reason"]).value_counts().items()
     ):

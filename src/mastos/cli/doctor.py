@@ -60,7 +60,7 @@ def _readers(_: "Study | None") -> str:
     import mastos.imaging.slides.tiff  # noqa: F401 (their libraries must load)
 
     kfb = "KFB" if find_spec("kfbslide") else "not KFB (the `kfb` extra)"
-    return f"OpenSlide {openslide.__library_version__}, OME-TIFF, DICOM, NIfTI, NRRD, flat images, and {kfb}"
+    return f"OpenSlide {openslide.__library_version__}, OME-TIFF, DICOM, NIfTI, NRRD, MetaImage, flat images, and {kfb}"
 
 
 def _weights(study: "Study | None") -> str:
@@ -86,13 +86,13 @@ def _networks(params: Any) -> Iterator[str]:
 
 
 def _remote(study: "Study | None") -> str:
-    from mastos.registry.remote import opened_stores, stored
+    from mastos.registry.remote import content_at, opened_stores
 
     if not study:
         return "no study here"
     with opened_stores(study.root) as (_, *remotes):
         for remote in remotes:
-            stored(remote, "0" * 32)
+            content_at(remote, remote.oid_to_path("0" * 32))
             empty = "holds nothing: push to it, or check that it is mounted and its name is right"
             return (
                 f"{remote.fs.unstrip_protocol(remote.path)} {'holds data' if remote.fs.exists(remote.path) else empty}"

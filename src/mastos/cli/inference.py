@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mastos.cli.arguments import OutFile, OutFolder, Regions, Spacing, Task
+from mastos.cli.arguments import HeaderIsWrong, Mpp, OutFile, OutFolder, Overwrite, Regions, Segment, Spacing, Task
 
 if TYPE_CHECKING:
     from mastos.bundle.bundle import Bundle
@@ -16,18 +16,19 @@ if TYPE_CHECKING:
 
 def radiomics(
     image: Path,
-    mask: Annotated[Path, typer.Option(help="An image of two values, or a DICOM SEG.")],
+    mask: Annotated[Path, typer.Option(help="A picture, NIfTI, NRRD or MetaImage file, or a DICOM SEG.")],
     out: OutFile,
     spacing_mm: Spacing = None,
-    segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
+    segment: Segment = None,
     pixel_mm: Annotated[float | None, typer.Option(help="Resample to this pixel size.  [default: 0.2]")] = None,
     bins: Annotated[int | None, typer.Option(help="Grey levels for texture.  [default: 32]")] = None,
     wavelets: Annotated[bool, typer.Option("--wavelets", help="Add 372 wavelet features.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Measure one lesion's 102 PyRadiomics features."""
     import pandas as pd
 
-    from mastos.cohort.tables import write_table
+    from mastos.cohort.tables import write_result
     from mastos.features.lesion import Lesion, measure
     from mastos.features.settings import LesionSettings, RadiomicsSettings
     from mastos.runtime.files import refuse_overwriting
@@ -37,9 +38,11 @@ def radiomics(
     stated = {"pixel_mm": pixel_mm, "bins": bins, "wavelets": wavelets}
     settings = validate(RadiomicsSettings, {name: value for name, value in stated.items() if value is not None}, None)
     lesion = Lesion(image, None if spacing_mm is None else (spacing_mm, spacing_mm), mask, segment)
-    features = measure(lesion, LesionSettings(radiomics=settings, margin=False)).features
-    write_table(out, pd.DataFrame(features))
-    print(f"Wrote {len(features[0])} features to {out}.")
+    measured = measure(lesion, LesionSettings(radiomics=settings, margin=False))
+    write_result(out, pd.DataFrame(measured.features), overwrite)
+    print(f"Wrote {len(measured.features[0])} features to {out}.")
+    for flag in measured.flags:
+        print(f"Flagged: {flag}.")
 
 
 def predict(
@@ -53,33 +56,34 @@ def predict(
     mask: Annotated[list[Path] | None, typer.Option(help="A lesion mask, once for each image.")] = None,
     box: Annotated[list[str] | None, typer.Option(metavar="X,Y,WIDTH,HEIGHT", help="Or a box, in pixels.")] = None,
     seed: Annotated[list[str] | None, typer.Option(metavar="X,Y", help="Or a point in the lesion.")] = None,
-    segment: Annotated[int | None, typer.Option(help="Which segment of a DICOM SEG.")] = None,
+    segment: Segment = None,
     lesion_type: Annotated[str | None, typer.Option(help="mass or calcification.")] = None,
     spacing_mm: Spacing = None,
-    mpp: Annotated[
-        float | None, typer.Option(help="µm per pixel of the images without a scale or, if none is, of all.")
-    ] = None,
+    mpp: Mpp = None,
+    header_is_wrong: HeaderIsWrong = False,
     region: Regions = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Predict new cases, and draw their pictures."""
-    from mastos.cohort.tables import write_table
     from mastos.report.wording import COUNTED, LOCAL
     from mastos.runtime.errors import bad_input
-    from mastos.runtime.files import alone_in, refuse_overwriting
+    from mastos.runtime.files import refuse_overwriting
     from mastos.tasks.catalog import find_task, load_predictor
     from mastos.tasks.mammo.lesions import BOX, SEED
+    from mastos.tasks.run_record import PREDICTIONS, ROWS, results_folder, write_results
     from mastos.tasks.study import adopt_compute
-    from mastos.tasks.user_cases import predict_table, table_of
+    from mastos.tasks.user_cases import case_rows, table_of
 
     accepted = find_task(task).options
     adopt_compute()
-    for name in ("predictions.csv", "inputs.csv"):
+    for name in (PREDICTIONS, ROWS):
         refuse_overwriting(out / name, *inputs)
     if "spacing_mm" in accepted and mpp is not None:
         if spacing_mm is not None:
             raise typer.BadParameter("Give --mpp or --spacing-mm, not both.")
         spacing_mm, mpp = mpp / 1000, None
     single = {"mpp": mpp, "spacing_mm": spacing_mm, "lesion_type": lesion_type, "mask_segment": segment}
+    single["header_is_wrong"] = "true" if header_is_wrong else None
     paths = {"mask": mask, "region": region}
     for name, value in (single | paths | {"box": box, "seed": seed}).items():
         if value not in (None, []) and name not in accepted:
@@ -93,10 +97,10 @@ def predict(
         if bundle.card.task != task:
             raise bad_input(f"a model for {task}", f"one for {bundle.card.task}", "Correct the task or --model.")
         predictor = load_predictor(bundle)
-        table = table_of(inputs, options, predictor.lacks_scale)
-        with alone_in(out):
-            predictions = predict_table(bundle, predictor, table, out)
-            write_table(out / "predictions.csv", predictions.assign(model_evidence=evidence or "unknown"))
+        rows = case_rows(bundle, predictor, table_of(inputs, options, predictor.lacks_scale))
+        with results_folder(out, bundle, rows, overwrite) as pictures:
+            predictions = predictor.predict(rows, pictures).assign(model=bundle.id)
+            write_results(out, bundle, rows, predictions.assign(model_evidence=evidence or "unknown"))
 
     predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")

@@ -34,6 +34,8 @@ def evaluate(
     table = read_predictions(predictions, rules.patient_ids_per_site, rules.groups)
     rival = Champion(read_predictions(champion, rules.patient_ids_per_site)) if champion else None
     verdict = decide(table, rules, read_training(training, rules) if training else None, rival)
+    if (out / "verdict.json").exists():
+        print(f"This replaces the earlier evaluation in {out}.")
     write_evaluation(out, table, verdict)
     print(f"{terminal_summary(predictions.name, verdict)}\nReport: {out / 'report.html'}")
     raise typer.Exit(0 if verdict.verdict == "pass" else NOT_PASSED)

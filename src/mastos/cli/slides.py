@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli.arguments import OutFolder, Regions
+from mastos.cli.arguments import HeaderIsWrong, Mpp, OutFolder, Regions
 
 review = typer.Typer(
     help="A pathologist's blinded review of the top tiles.", no_args_is_help=True, rich_markup_mode=None
@@ -27,9 +27,8 @@ class Stain(StrEnum):
 def encode(
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...")],
     out: OutFolder,
-    mpp: Annotated[
-        float | None, typer.Option(help="µm per pixel of the slides without a scale or, if none is, of all.")
-    ] = None,
+    mpp: Mpp = None,
+    header_is_wrong: HeaderIsWrong = False,
     region: Regions = None,
     encoder: Annotated[
         str | None, typer.Option(help="A timm model, hf-hub:OWNER/NAME, or a folder.  [default: CLAM's ResNet-50]")
@@ -54,6 +53,7 @@ def encode(
     network, root = (EncoderSettings(name=encoder), Path()) if encoder else (stated.encoder, (params or Path()).parent)
     network = network.model_copy(update={"precision": precision.value} if precision else {})
     options = {"mpp": [str(mpp)]} if mpp is not None else {}
+    options |= {"header_is_wrong": ["true"]} if header_is_wrong else {}
     options |= {"region": [str(path.absolute()) for path in region]} if region else {}
     failed = 0
     table = table_of(slides, options, lambda file: lacks_scale(Path(file)))

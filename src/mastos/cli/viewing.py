@@ -57,6 +57,7 @@ def export(
     """Turn signed-off cases into annotations, masks and readers' scores, which `dvc repro` then takes."""
     from mastos.cohort.tables import write_table
     from mastos.report.gallery import file_name
+    from mastos.runtime.unversioned import keep_file_out_of_git
     from mastos.tasks.corrections import TABLE
     from mastos.tasks.study import find_root, open_study
     from mastos.view import patches
@@ -68,7 +69,8 @@ def export(
     if source.kind == "he":
         review, given = source.reviews / patches.FOLDER, patches.ratings(Journal(source.reviews))
         for number, (name, answers) in enumerate(given.items(), 1):
-            write_table(sheet := (out or review) / f"{number}-{file_name(name)}.csv", patches.as_sheet(answers))
+            keep_file_out_of_git(sheet := (out or review) / f"{number}-{file_name(name)}.csv")
+            write_table(sheet, patches.as_sheet(answers))
             print(f"{name} rated {len(answers)} tiles. Next: mastos review read {review} --sheet {sheet}")
         if not given:
             print("No tile has been rated yet.")

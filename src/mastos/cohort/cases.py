@@ -8,8 +8,9 @@ import pandas as pd
 
 from mastos.cohort.consistency import join_keys, one_site_a_patient, one_spelling, one_value_each, with_site
 from mastos.cohort.contracts import check_contracts
-from mastos.cohort.grades import classes_by_grade, with_grade_labels
+from mastos.cohort.grades import classes_by_grade, grade_classes, read_grade, with_grade_labels
 from mastos.cohort.names import key
+from mastos.cohort.scores import readers_in_columns
 from mastos.cohort.settings import CohortSettings
 from mastos.cohort.sheets import STUDY_TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
@@ -41,13 +42,16 @@ def read_cases(folder: Path, classes: tuple[str, ...], graded: bool = False) -> 
         remedy = "Write the case table, fetch it with `dvc pull`, or take this task out of `tasks` in params.yaml."
         raise bad_input("cases.csv or cases.xlsx", "neither", remedy, folder)
     table = read_table(path, ID_COLUMNS)
-    if graded and (grades := classes_by_grade(classes)):
-        stated = set_aside(table)
+    grades = grade_classes(classes, graded)
+    if classes and not grades and "label" not in table.frame and (labels := find_table(folder, "labels")):
+        table = _join_labels(table, read_table(labels, ("patient_id", "subtype")))
+    stated = set_aside(table)
+    if not classes:
+        return replace(stated, table=readers_in_columns(stated.table, has_model_score=False))
+    if grades:
         cases = set_aside(with_grade_labels(stated.table, grades))
         return Cases(cases.table, pd.concat([stated.excluded, cases.excluded]).sort_index())
-    if classes and "label" not in table.frame and (labels := find_table(folder, "labels")):
-        table = _join_labels(table, read_table(labels, ("patient_id", "subtype")))
-    return set_aside(table)
+    return stated
 
 
 def set_aside(table: Table) -> Cases:
@@ -70,6 +74,7 @@ def _join_labels(table: Table, labels: Table) -> Table:
     included = table.text("exclude_reason").str.casefold().isin(_NO)
     unsettled = own.isin(patients) & (looked_up("subtype") == "") & included
     frame = table.frame.assign(
+        synthetic=table.text("synthetic").mask(looked_up("synthetic").str.casefold().isin(_YES), "true"),
         label=looked_up("subtype"),
         label_rule=looked_up("label_rule"),
         exclude_reason=table.text("exclude_reason").mask(unsettled, "no subtype: " + looked_up("reason")),
@@ -77,18 +82,26 @@ def _join_labels(table: Table, labels: Table) -> Table:
     return replace(table, frame=frame)
 
 
-def is_synthetic(table: Table, problems: list[Problem]) -> pd.Series:
-    cells = table.text("synthetic")
+def true_or_false(table: Table, column: str, problems: list[Problem]) -> pd.Series:
+    cells = table.text(column)
     unclear = ~cells.str.casefold().isin(_YES + _NO)
-    problems += table.problems(cells[unclear], "synthetic", "true or false", "Correct it.")
+    problems += table.problems(cells[unclear], column, "true or false", "Correct it.")
     return cells.str.casefold().isin(_YES)
+
+
+def is_synthetic(table: Table, problems: list[Problem]) -> pd.Series:
+    return true_or_false(table, "synthetic", problems)
 
 
 def class_labels(table: Table, classes: tuple[str, ...]) -> pd.Series:
     """Labels in the spelling of `classes`. One that matches no class stays as it is."""
-    spelling = {key(name): name for name in classes}
+    spelling, grades = {key(name): name for name in classes}, classes_by_grade(classes)
     cells = table.frame["label"] if "label" in table.frame else table.text("label")
-    return cells.map(lambda cell: spelling.get(key(cell), cell)).astype(str).rename("label")
+
+    def spelt(cell: str) -> str:
+        return spelling.get(key(cell)) or grades.get(read_grade(cell) or "", cell)
+
+    return cells.map({cell: spelt(cell) for cell in cells.unique()}).astype(str).rename("label")
 
 
 def check_cases(

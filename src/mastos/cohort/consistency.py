@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from mastos.cohort.tables import Table
+from mastos.cohort.names import bare
+from mastos.cohort.tables import ID_COLUMNS, Table
 from mastos.runtime.errors import Problem, bad_input
 
 
@@ -18,10 +19,14 @@ def one_value_each(table: Table, unit: pd.Series, values: pd.Series, what: str, 
 
 
 def one_spelling(table: Table, column: str) -> Iterator[Problem]:
-    """`P01` and `p01` as two patients would put one person on both sides of a split."""
+    """`P-01` and `p01` as two patients, or `west` and `west.` as two sites, would lie on both sides of a split."""
     cells = table.frame[column]
-    remedy = "Spell it one way or, if they are not the same, make them differ by more than case."
-    return one_value_each(table, cells.str.casefold(), cells, "spelling of", remedy)
+    # In other columns a sign may be all the difference, as in `<50` and `>50`.
+    is_name = column in ID_COLUMNS
+    more = "case, accents, spaces and punctuation" if is_name else "case"
+    remedy = f"Spell it one way or, if they are not the same, make them differ by more than {more}."
+    folded = cells.map({cell: bare(cell) if is_name else cell.casefold() for cell in cells.unique()})
+    return one_value_each(table, folded, cells, "spelling of", remedy)
 
 
 def one_site_a_patient(table: Table, setting: str) -> Iterator[Problem]:

@@ -1,8 +1,9 @@
 """The files that a table names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import pandas as pd
 
@@ -45,6 +46,18 @@ def with_hashes(rows: pd.DataFrame, columns: Sequence[str], memo: Path | None = 
     named = [path for column in columns for path in rows[column].unique() if path]
     known = dict(zip(named, content_hashes([Path(path) for path in named], memo), strict=True))
     return rows.assign(**{f"{c}_sha256": rows[c].map(lambda path: known.get(path, "")).astype(str) for c in columns})
+
+
+def tissue_hash(row: Mapping[str, Any]) -> str:
+    """Return what tells this row's tissue from another patient's: its file's hash, with its core if it has one."""
+    return (
+        hash_value([row["file_sha256"], row["core"]]) if row.get("core") and row["file_sha256"] else row["file_sha256"]
+    )
+
+
+def tissue_hashes(rows: pd.DataFrame) -> pd.Series:
+    own = rows.filter(["file_sha256", "core"]).to_dict("records")
+    return pd.Series(map(tissue_hash, own), rows.index, dtype=str, name="file_sha256")
 
 
 def names_of(files: pd.Series) -> pd.Series:

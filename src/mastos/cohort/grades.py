@@ -72,6 +72,14 @@ def classes_by_grade(classes: tuple[str, ...]) -> dict[str, str]:
     return found if len(found) == len(held) else {}
 
 
+def grade_classes(classes: tuple[str, ...], graded: bool) -> dict[str, str]:
+    """Return the class of each grade, if a table's grade columns give its labels.
+
+    In a task that is not `graded`, classes such as `II` may be stages, so each must call itself a grade.
+    """
+    return classes_by_grade(classes) if graded or all(key(name).startswith("g") for name in classes) else {}
+
+
 def with_grade_labels(table: Table, classes: dict[str, str]) -> Table:
     """A `label` for each row, and an `exclude_reason` for each of a grade that is no class."""
     problems: list[Problem] = []

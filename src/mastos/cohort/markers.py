@@ -1,20 +1,28 @@
 """ER, PR, HER2 and Ki-67 results, read as laboratories write them."""
 
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
 
 POSITIVE_PERCENT = 1.0
+MISSING, EQUIVOCAL = "is missing", "is equivocal"
 FLAGGED = "flagged"
 """In place of a model's Ki-67 that should not be used."""
 
 _POSITIVE = re.compile(
-    r"(?:(?:low|weak|moderate|strong|focal)(?:ly)? )?(?:pos|positive)|\+ve|p|yes|y|true|amplified|amp"
+    r"(?:(?:low|weak|moderate|strong|focal)(?:ly)? )?(?:pos|positive)|\+ve|p|yes|y|true|amp(?:lified|lification)?"
 )
-_NEGATIVE = re.compile(r"neg|negative|-|-ve|n|no|false|(?:not |non[- ]?|un)amplified")
+_NEGATIVE = re.compile(r"neg|negative|-|-ve|n|no|false|(?:not?[- ]|non[- ]?|un)amp(?:lified|lification)?")
+_HER2_LOW = re.compile(r"(?:her.?2[- ]?)?(?:ultra[- ]?)?low|her.?2[- ]?(?:null|zero)")
+_ISH = r"(?:[fscd]|dd|dual[- ]?)?ish"
+ISH = re.compile(rf"(?<![a-z]){_ISH}(?![a-z])")
+YES_OR_NO = re.compile(r"yes|y|true|no|n|false|[01](?:\.0)?")
+AMPLIFIED_RATIO = 2.0
 _EQUIVOCAL = re.compile(r"equivocal|borderline|indeterminate|\+/-|±")
 _ABSENT = re.compile(
-    r"|na|n/a|nan|nd|null|none|unknown|pending|not (?:done|performed|available|evaluated|tested|applicable)"
+    r"|na|n/a|#n/a|nan|nd|null|none|unknown|pending|failed|insufficient"
+    r"|not (?:done|performed|available|evaluated|tested|applicable|required|indicated|needed|requested|ordered)"
 )
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SIGNS = str.maketrans({"−": "-", "–": "-", "—": "-", "≤": "<=", "≥": ">="})
@@ -58,11 +66,11 @@ def percent(text: str) -> Span | None:
     return span if span.low <= span.high <= 100 else None
 
 
-def _word(text: str) -> Status | None:
+def word(text: str) -> Status | None:
     if _ABSENT.fullmatch(text):
-        return Status(None, "is missing")
+        return Status(None, MISSING)
     if _EQUIVOCAL.fullmatch(text):
-        return Status(None, "is equivocal")
+        return Status(None, EQUIVOCAL)
     if _POSITIVE.fullmatch(text) or text == "+":
         return Status(True)
     return Status(False) if _NEGATIVE.fullmatch(text) else None
@@ -90,36 +98,51 @@ def hormone_receptor(cell: str) -> Status:
             return Status(True)
         if span := percent(text):
             return Status(span.at_least(POSITIVE_PERCENT), f"{text!r} spans the 1% cut")
-        return _word(text)
+        if match := re.fullmatch(r"allred(?: score)?:? ?([02-8])(?:/8)?|([02-8])/8", text):
+            return Status(int(match[1] or match[2]) >= 3)
+        return word(text)
 
     text = tidy(cell)
     return one(text) or _agreed(text, [one(part) for part in _parts(text)])
 
 
-def her2(ihc_cell: str, ish_cell: str = "", plus_is_a_score: bool = False) -> Status:
-    """ISH outranks IHC. `plus_is_a_score` is for a column that also holds ++ or +++."""
+def ish_result(cell: str) -> Status | None:
+    """Return what a cell says of HER2's in situ hybridisation, in words or as a HER2/CEP17 ratio. Otherwise None."""
+
+    def one(text: str) -> Status | None:
+        if match := re.fullmatch(rf"(?:her2/cep17 ?)?(?:ratio)?[:= ]*(<=|>=|<|>)? ?{_NUMBER}", text):
+            sign, ratio = match[1] or "", float(match[2])
+            span = Span(0 if "<" in sign else ratio, math.inf if ">" in sign else ratio, open_high=sign == "<")
+            return Status(span.at_least(AMPLIFIED_RATIO), EQUIVOCAL) if 0 < ratio <= 50 else None
+        return word(text)
+
+    text = re.sub(rf"^(?:her2 )?(?:{_ISH})?[: ]*|^her2[ -]| by {_ISH}$", "", tidy(cell))
+    parts = [one(part) for part in _parts(text)]
+    return one(text) or (_agreed(text, parts) if parts and None not in parts else None)
+
+
+def her2_ihc(cell: str, plus_is_a_score: bool = False) -> Status:
+    """`plus_is_a_score` is for a column that also holds ++ or +++. A cell may add its ISH, as in `2+, FISH neg`."""
 
     def one(text: str) -> Status | None:
         if text == "+" and plus_is_a_score:
             return Status(None, "'+' may be positive or 1+, as the column also holds ++ or +++")
         if match := re.fullmatch(r"(?:(?:ihc|score) ?)?\+?([0-3])(?:\.0)? ?\+?|(\+{2,3})", text):
             score = int(match[1]) if match[1] else len(match[2])
-            return Status(None if score == 2 else score == 3, "is equivocal")
-        return _word(text)
+            return Status(None if score == 2 else score == 3, EQUIVOCAL)
+        return Status(False) if _HER2_LOW.fullmatch(text) else word(text)
 
-    ish_text = tidy(ish_cell)
-    ish = _word({"1": "pos", "0": "neg", "1.0": "pos", "0.0": "neg"}.get(ish_text, ish_text))
-    if ish is None:
-        return Status(None, f"ISH {ish_text!r} is not positive or negative")
-    text = tidy(ihc_cell)
-    ihc = one(text) or _agreed(text, [one(part) for part in _parts(text)])
-    if ish_text == "-" and ihc.positive:
-        return Status(None, "ISH '-' may be negative or not done, beside a positive IHC; write neg or nothing")
-    if ish.positive is not None:
+    text = tidy(cell)
+    if (match := re.fullmatch(rf"(.+?)[ ,;/(]+({_ISH}\b.+?)\)?", text)) and (ish := ish_result(match[2])):
+        return her2(her2_ihc(match[1], plus_is_a_score), ish)
+    return one(text) or _agreed(text, [one(part) for part in _parts(text)])
+
+
+def her2(ihc: Status, ish: Status | None) -> Status:
+    """ISH outranks IHC. One that was not done, or was equivocal, leaves IHC to decide."""
+    if ish and (ish.positive is not None or ish.why_not not in (MISSING, EQUIVOCAL)):
         return ish
-    if ihc.positive is None and ihc.why_not == "is equivocal":
-        return Status(None, "is equivocal (2+) without an ISH result")
-    return ihc
+    return Status(None, "is equivocal (2+) without an ISH result") if ihc == Status(None, EQUIVOCAL) else ihc
 
 
 def ki67_high(cell: str, cut: float) -> Status:
@@ -127,4 +150,4 @@ def ki67_high(cell: str, cut: float) -> Status:
         return Status(None, "was flagged, or failed, in the model's scores")
     if span := percent(text):
         return Status(span.at_least(cut), f"{text!r} spans the {cut:g}% cut")
-    return Status(None, "is missing" if _ABSENT.fullmatch(text) or text == "-" else f"{text!r} is not a percentage")
+    return Status(None, MISSING if _ABSENT.fullmatch(text) or text == "-" else f"{text!r} is not a percentage")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from mastos.runtime.errors import bad_input, require_file
-from mastos.runtime.files import read_text
 
 Row = tuple[int, list[str]]
 """The row's number as an editor or spreadsheet shows it, and its cells."""
@@ -30,6 +29,10 @@ class Sheet:
     top: list[Row]
     rest: list[Row] | str
 
+    @property
+    def is_in_workbook(self) -> bool:
+        return not isinstance(self.rest, str)
+
     def rows(self) -> list[Row]:
         if not isinstance(self.rest, str):
             return self.top + self.rest
@@ -40,9 +43,22 @@ def read_sheets(path: Path) -> list[Sheet]:
     require_file(path)
     if path.suffix.lower() in (".xlsx", ".xls"):
         return _workbook(path)
-    text = read_text(path)
+    text = _text(path)
     top = "\n".join(text.split("\n", HEADER_WITHIN_ROWS)[:HEADER_WITHIN_ROWS])
     return [Sheet(path, delimiter, _cut(path, top, delimiter, strict=False), text) for delimiter in DELIMITERS]
+
+
+def _text(path: Path) -> str:
+    """Excel writes UTF-8, UTF-16 as "Unicode text", and Windows-1252 as plain "CSV"."""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if "\0" in text:
+        raise bad_input("a table as text", "binary data", "Save it as CSV UTF-8, or name a workbook .xlsx.", path)
+    if decoded.original_encoding and not decoded.original_encoding.startswith("utf"):
+        print(f"{path.name} is read as {decoded.original_encoding}. If its names look wrong, save it as CSV UTF-8.")
+    return io.StringIO(text, newline=None).read()
 
 
 def _cut(path: Path, text: str, delimiter: str, strict: bool) -> list[Row]:
@@ -64,16 +80,29 @@ def _cut(path: Path, text: str, delimiter: str, strict: bool) -> list[Row]:
 def _workbook(path: Path) -> list[Sheet]:
     import openpyxl
 
-    content = io.BytesIO(path.read_bytes())
+    content = path.read_bytes()
     try:
-        book = openpyxl.load_workbook(content, data_only=True)
+        book, formulas = (openpyxl.load_workbook(io.BytesIO(content), data_only=values) for values in (True, False))
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
         raise bad_input("an .xlsx workbook", "another format", "Save it as .xlsx or CSV UTF-8.", path) from None
     sheets = []
     for sheet in book.worksheets:
+        _require_results(path, sheet, formulas[sheet.title])
         rows = [(number, [_shown(cell) for cell in cells]) for number, cells in enumerate(sheet.iter_rows(), 1)]
+        # A cell that is merged over several rows is stored in the first, and holds for them all.
+        for merged in sheet.merged_cells.ranges:
+            for _, cells in rows[merged.min_row : merged.max_row]:
+                cells[merged.min_col - 1] = rows[merged.min_row - 1][1][merged.min_col - 1]
         sheets.append(Sheet(path, sheet.title, rows[:HEADER_WITHIN_ROWS], rows[HEADER_WITHIN_ROWS:]))
     return sheets
+
+
+def _require_results(path: Path, values: Any, formulas: Any) -> None:
+    """A program that writes a formula stores no result with it, so that the cell would read as empty."""
+    for cell in (cell for row in formulas.iter_rows() for cell in row if cell.data_type == "f"):
+        if (stored := values[cell.coordinate]).value is None and stored.data_type == "n":
+            found = f"none in cell {cell.coordinate} of the sheet {values.title!r}"
+            raise bad_input("the result of each formula", found, "Open the workbook in Excel, and save it.", path)
 
 
 def _shown(cell: Any) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from mastos.cohort.dates import read_dates
+from mastos.cohort.files import tissue_hashes
 from mastos.cohort.settings import CohortSettings
 from mastos.cohort.tables import Table
 from mastos.runtime.errors import Problem
@@ -16,10 +18,7 @@ _FEWEST_TO_FIT = 3
 def held_out(table: Table, rows: pd.DataFrame, settings: CohortSettings, problems: list[Problem]) -> pd.Series:
     """Which rows are evidence for the gate. Never some rows of a patient without the others."""
     if start := settings.split.hold_out_from:
-        cells = table.text("date")
-        dates = pd.to_datetime(cells.str[:10], format="%Y-%m-%d", errors="coerce")
-        remedy = "`split.hold_out_from` needs the date of each case. 01/02/2024 could be January or February."
-        problems += table.problems(cells[dates.isna()], "date", "a date such as 2024-02-01", remedy)
+        dates = read_dates(table, "date", problems)
         return dates.groupby(rows["patient_id"]).transform("min") >= pd.Timestamp(start)
     sites = sorted(set(rows["site"]))
     problems += [
@@ -38,7 +37,7 @@ def held_out(table: Table, rows: pd.DataFrame, settings: CohortSettings, problem
 def fold_groups(development: pd.DataFrame, keep_whole: str = "patient") -> pd.Series:
     """What stays in one fold. Patients who share a file are one person under two IDs."""
     unit = development["site" if keep_whole == "site" else "patient_id"]
-    joined = link(unit.to_numpy(str), development["file_sha256"].to_numpy(str))
+    joined = link(unit.to_numpy(str), tissue_hashes(development).to_numpy(str))
     return unit.groupby(joined).transform("min")
 
 

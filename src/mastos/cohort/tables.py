@@ -9,10 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from mastos.cohort.layout import find_layout
 from mastos.cohort.names import key
-from mastos.cohort.sheets import DELIMITERS, Sheet, read_sheets
+from mastos.cohort.sheets import read_sheets
 from mastos.runtime.errors import Problem, bad_input, raise_all, require_file
 from mastos.runtime.files import atomic
+from mastos.runtime.unversioned import keep_file_out_of_git
 
 ID_COLUMNS = ("case_id", "patient_id", "site")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "<na>"})
@@ -80,54 +82,21 @@ class Table:
 
 def read_table(path: Path, required: Sequence[str], hints: Sequence[str] = ()) -> Table:
     """Read the table under the row that names most of the `required` and `hints` columns."""
-    sheet, header_row = _find_header(read_sheets(path), {*required, *hints})
-    rows = [(number, cells) for number, cells in sheet.rows() if number >= header_row and any(cells)]
-    header = rows[0][1]
-    body = [(number, cells) for number, cells in rows[1:] if cells != header]
-    names, width = [key(_unguard(name)) for name in header], len(header)
-
-    problems = [
-        Problem("distinct column names", f"`{name}` twice", "Rename or remove one.", path, (header_row,))
-        for name in pd.Index(names)[pd.Index(names).duplicated()]
-        if name
-    ]
-    if overlong := tuple(number for number, cells in body if any(cells[width:])):
-        remedy = "Put quotes around a cell that holds the separator, or name the extra column."
-        problems.append(Problem(f"{width} cells, as in the header", "more", remedy, path, overlong))
-    if not body:
-        problems.append(Problem("rows under the header", "none", "Fill in the table.", path))
-    raise_all(problems)
-
+    layout = find_layout(read_sheets(path), {*required, *hints})
+    names = [key(_unguard(name)) for name in layout.header]
     frame = pd.DataFrame(
-        [[_unguard(cell) for cell in cells[:width]] + [""] * (width - len(cells)) for _, cells in body],
-        index=[number for number, _ in body],
+        [[_unguard(cell) for cell in cells] for _, cells in layout.body],
+        index=[number for number, _ in layout.body],
         columns=names,
         dtype=str,
     ).drop(columns="", errors="ignore")
     # An accent may be one character or two, and pasted text brings invisible ones. A path must stay as it is.
     for column in frame.columns.intersection([*ID_COLUMNS, "label"]):
         frame[column] = frame[column].str.normalize("NFC").str.replace(_INVISIBLE, "", regex=True).str.strip()
-    headers = {name: _unguard(spelt) for name, spelt in zip(names, header, strict=True) if name}
-    table = Table(path, frame, headers, decimal_comma=sheet.name == ";")
+    headers = {name: _unguard(spelt) for name, spelt in zip(names, layout.header, strict=True) if name}
+    table = Table(path, frame, headers, decimal_comma=layout.sheet.name == ";")
     raise_all(table.missing_columns(required))
     return table
-
-
-def _find_header(sheets: list[Sheet], wanted: set[str]) -> tuple[Sheet, int]:
-    ranked = [
-        ((len(wanted & {key(cell) for cell in cells}), sum(map(bool, cells))), -number, index)
-        for index, sheet in enumerate(sheets)
-        for number, cells in sheet.top
-        if any(cells)
-    ]
-    if not ranked:
-        raise bad_input("a table", "an empty file", "Fill it in.", sheets[0].path)
-    (matches, _), number, index = max(ranked, key=lambda entry: entry[:2])
-    rivals = sorted({other for (count, _), _, other in ranked if count == matches})
-    if matches and len(rivals) > 1 and sheets[index].name not in DELIMITERS:
-        found = " and ".join(repr(sheets[other].name) for other in rivals)
-        raise bad_input("one sheet with these columns", found, "Keep one, or join them.", sheets[0].path)
-    return sheets[index], -number
 
 
 def _unguard(cell: str) -> str:
@@ -140,12 +109,22 @@ def _guard(cell: Any) -> Any:
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write CSV, with numbers at full precision and undefined values empty."""
-    if path.suffix.lower() in (".xlsx", ".xls"):
-        raise bad_input("a name for a CSV file", path.suffix, "End it in .csv.", path)
     text = frame.select_dtypes(exclude=["number", "bool"])
     guarded = pd.concat([frame.drop(columns=text.columns), text.map(_guard)], axis=1)[frame.columns]
     with atomic(path) as temporary:
         guarded.rename(columns=_guard).to_csv(temporary, index=False, lineterminator="\n")
+
+
+def write_result(path: Path, frame: pd.DataFrame, overwrite: bool = False) -> None:
+    """Write a table where a user asked for it: out of git, and over another only if they say so."""
+    if path.suffix.lower() in (".xlsx", ".xls"):
+        raise bad_input("a name for a CSV file", path.suffix, "End it in .csv.", path)
+    keep_file_out_of_git(path)
+    with atomic(path) as temporary:
+        write_table(temporary, frame)
+        if path.is_file() and not overwrite and path.read_bytes() != temporary.read_bytes():
+            remedy = "It may have been corrected by hand. Give another --out, or replace it with --overwrite."
+            raise bad_input("a new file", "an earlier one with other contents", remedy, path)
 
 
 def read_stored(path: Path) -> pd.DataFrame:

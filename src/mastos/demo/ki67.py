@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import shapely
-from shapely.geometry import mapping
 
 from mastos.cohort.tables import write_table
 from mastos.demo.slides import Section, Stain, write_pyramid
-from mastos.imaging.slides import qupath
+from mastos.imaging.outlines import qupath
 
 _SIDE_UM = 208
 
@@ -57,11 +56,8 @@ def draw_field(mpp: float, share: float, random: np.random.Generator) -> tuple[S
         points[name].append([round(x / mpp, 1), round(y / mpp, 1)])
     turn = np.linspace(0, 2 * np.pi, 40, endpoint=False)
     nest = shapely.Polygon(((centre + reach * np.column_stack([np.cos(turn), np.sin(turn)])) / mpp).round(1))
-    shapes = {name: {"type": "MultiPoint", "coordinates": own} for name, own in points.items() if own}
-    marks = [
-        qupath.feature(shape, "annotation", classification={"name": name})
-        for name, shape in (shapes | {"Tumor": mapping(nest)}).items()
-    ]
+    marks = [feature for name, own in points.items() for feature in qupath.points(own, name)]
+    marks += qupath.area(nest, "annotation", "Tumor")
     return section, marks, 100 * len(points["Positive"]) / (len(points["Positive"]) + len(points["Negative"]))
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from mastos.features.margin import margin_features
 from mastos.features.radiomics import radiomics_features
 from mastos.features.settings import LesionSettings
-from mastos.imaging.mammogram import Mammogram, read_mammogram, read_mask
+from mastos.imaging.lesion_masks.reading import read_mask
+from mastos.imaging.mammogram import Mammogram, read_mammogram
 from mastos.imaging.patch import Patch, cut_patch, perturb
 from mastos.imaging.raster import Spacing
 from mastos.imaging.segmentation import Box, Point, segment, without_strays
@@ -39,6 +40,7 @@ class Measurement:
     """For the mask itself, then for each perturbation of it."""
     surroundings: Floats | None
     background: float
+    flags: list[str]
 
 
 def measure(
@@ -63,4 +65,5 @@ def measure(
         radiomics_features(variant, settings.radiomics) | (margin_features(variant) if settings.margin else {})
         for variant in variants
     ]
-    return Measurement(mask, patch, features, cut_surroundings(image, mask, crop) if crop else None, image.background)
+    surroundings = cut_surroundings(image, mask, crop) if crop else None
+    return Measurement(mask, patch, features, surroundings, image.background, image.flags)

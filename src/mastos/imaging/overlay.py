@@ -28,6 +28,8 @@ def draw_overlay(patch: Patch) -> Image.Image:
     pen.rectangle((0, top - 24, max(end, 64) + 8, size[1]), fill="black")
     pen.rectangle((8, top, end, top + 4), fill="white")
     pen.text((8, top - 22), f"{_BAR_MM} mm", fill="white", font_size=18)
+    if not patch.pixels.any():
+        pen.text((8, 8), "Left blank: the image has burned-in text", fill="white", font_size=14)
     return image
 
 

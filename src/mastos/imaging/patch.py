@@ -22,6 +22,10 @@ class Patch:
     mask: Bools
     pixel_mm: float
 
+    def blanked(self) -> "Patch":
+        """The outline alone, for the pictures of an image that may show its patient's name."""
+        return Patch(np.zeros_like(self.pixels), self.mask, self.pixel_mm)
+
     def signed_distance_mm(self) -> Floats:
         """Distance from the outline: negative inside. The image's edge is no outline."""
         outside = ndimage.distance_transform_edt(~self.mask) - 0.5

@@ -15,6 +15,7 @@ from filelock import FileLock
 from mastos.runtime.errors import MachineError, bad_input
 from mastos.runtime.files import atomic
 from mastos.runtime.privacy import disable_telemetry
+from mastos.runtime.unversioned import private_folder
 
 STORE = ".mlflow"
 # Where MLflow's schema keeps absolute artifact locations.
@@ -68,17 +69,22 @@ def connect(root: Path | None) -> Iterator[Registry]:
         with _explained(uri):
             yield Registry(mlflow.MlflowClient(uri), uri, None)
         return
-    store = root / STORE
-    store.mkdir(exist_ok=True)
-    (store / ".gitignore").write_text("*\n")
+    store = private_folder(root / STORE)
     with FileLock(store / "lock"):
-        embedded = f"sqlite:///{store / 'mlflow.db'}"
+        embedded = _sqlite_uri(store / "mlflow.db")
         uri = server_uri() or embedded
         artifact_root = (store / "artifacts").as_uri() if uri == embedded else None
         with _explained(uri):
             if artifact_root:
                 _prepare(store / "mlflow.db", artifact_root)
             yield Registry(mlflow.MlflowClient(uri), uri, artifact_root)
+
+
+def _sqlite_uri(database: Path) -> str:
+    """SQLAlchemy decodes the path, and takes what follows a question mark for options."""
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=database.as_posix()).render_as_string()
 
 
 @contextmanager
@@ -120,4 +126,4 @@ def _create(database: Path) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with atomic(database) as temporary:
-        SqlAlchemyStore(f"sqlite:///{temporary}", (database.parent / "artifacts").as_uri()).engine.dispose()
+        SqlAlchemyStore(_sqlite_uri(temporary), (database.parent / "artifacts").as_uri()).engine.dispose()

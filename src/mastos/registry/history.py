@@ -2,6 +2,8 @@
 
 import datetime
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
@@ -9,10 +11,12 @@ from typing import Any, Literal
 from mastos.registry.connection import Registry
 from mastos.registry.models import aliased
 from mastos.runtime.errors import bad_input
+from mastos.runtime.hashing import hash_value
 from mastos.runtime.programs import who
 from mastos.tasks.gate import Judged
 from mastos.tasks.looks import Look, changes, now, read_ledger, wear
 from mastos.tasks.study import StudyTask
+from mastos.validation.results import Result
 
 FORMAT_VERSION = "1"
 Action = Literal["repro", "gate", "promote", "rollback"]
@@ -57,26 +61,42 @@ def finish(registry: Registry, run_id: str, outcome: str, **tags: str) -> None:
     registry.client.set_terminated(run_id)
 
 
+def metric_names(results: Sequence[Result]) -> list[str]:
+    """A name for each result that MLflow accepts, and that no other result has."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"\.+", ".", re.sub(r"[^\w.]+", "_", text, flags=re.ASCII)).strip(".")
+
+    def distinct(text: str) -> str:
+        """A site's or class's name gets a hash if it has to be changed, or reads like the end of an interval."""
+        is_plain = plain(text)[:60] == text and not re.search(r"(^|\.)(low|high)$", text, re.IGNORECASE)
+        return text if is_plain else f"{plain(text)[:60].strip('_')}_{hash_value(text)[:6]}"
+
+    names, seen = [], Counter[str]()
+    for result in results:
+        own = [result.subject, result.group if result.by else None]
+        name = ".".join([plain(result.title.lower())[:100], *map(distinct, filter(None, own))])
+        seen[name.casefold()] += 1
+        # A policy may hold one check twice, with other options.
+        names.append(name if (count := seen[name.casefold()]) == 1 else f"{name}-{count}")
+    return names
+
+
 def log_evidence(registry: Registry, run_id: str, judged: Judged) -> None:
     import pandas as pd
     from mlflow.entities import Metric, Param
 
     figures = {
-        re.sub(
-            r"[^\w.]+",
-            "_",
-            ".".join(filter(None, [result.title.lower(), result.subject, result.by and result.group, part])),
-            flags=re.ASCII,
-        )[:200].strip("."): value
-        for result in judged.verdict.checks
-        for part, value in (("", result.estimate), ("low", result.low), ("high", result.high))
+        name + suffix: value
+        for name, result in zip(metric_names(judged.verdict.checks), judged.verdict.checks, strict=True)
+        for suffix, value in (("", result.estimate), (".low", result.low), (".high", result.high))
         if value is not None
     }
     stamp = int(now().timestamp() * 1000)
     params = pd.json_normalize(judged.bundle.card.params).iloc[0]
     registry.client.log_batch(
         run_id,
-        metrics=[Metric(re.sub(r"\.+", ".", name), value, stamp, 0) for name, value in figures.items()],
+        metrics=[Metric(name, value, stamp, 0) for name, value in figures.items()],
         params=[Param(name, str(value)) for name, value in params.items()],
     )
     registry.client.log_dict(run_id, judged.verdict.to_json(), "verdict.json")

@@ -81,7 +81,8 @@ def _save_pyfunc(bundle: Bundle, evidence: str, folder: Path) -> None:
     mlflow.pyfunc.save_model(
         str(folder),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-        artifacts={"bundle": str(bundle.folder)},
+        # MLflow would decode a %20 in a plain path.
+        artifacts={"bundle": bundle.folder.absolute().as_uri()},
         model_config={"evidence": evidence},
         signature=ModelSignature(Schema(inputs), Schema(outputs)),
         input_example=given,

@@ -7,7 +7,7 @@ from typing import Any
 from mastos.bundle.bundle import open_bundle
 from mastos.registry import history
 from mastos.registry.bar import bar_for
-from mastos.registry.champion import run_champion
+from mastos.registry.champion import keep_manifest, run_champion
 from mastos.registry.connection import Registry, connect, is_shared
 from mastos.registry.models import BUNDLE_TAG, CHAMPION, aliased, register
 from mastos.report.index import write_index
@@ -55,6 +55,11 @@ def _try(registry: Registry, run: StudyTask, action: history.Action, base: str |
     look = judged.look()
     notes = [*bar.notes, *history.notes_on(events, look)]
     notes += [f"Compared with the champion, version {_number(champion)}."] * (rival is not None)
+    if rival and rival.training is None:
+        notes.append(
+            "The list of the champion's training cases is neither in this study nor on its remote, so none of them "
+            "is left out of the comparison. That can only favour the champion."
+        )
     kind = "the study's own" if registry.artifact_root else "the team's"
     notes += [f"There is no champion in {kind} registry to compare with."] * (champion is None)
     notes += ["The cross-site study has also read the held-out sites."] * run.output(
@@ -99,6 +104,7 @@ def _crown(registry: Registry, run: StudyTask, trial: _Trial) -> tuple[bool, str
     if verdict.verdict != "pass":
         history.finish(registry, trial.run_id, "refused")
         return False, f"Not promoted: the verdict is {verdict.verdict}."
+    keep_manifest(run, trial.judged.bundle.card.provenance)
     version = register(registry, name, trial.judged.bundle, trial.run_id, verdict.evidence)
     tags = {"evidence": verdict.evidence, "mastos.evidence_run": trial.run_id}
     if version == trial.champion == _number(aliased(registry, name)):

@@ -9,10 +9,10 @@ from mastos.runtime.errors import InputError, MachineError
 from mastos.runtime.privacy import disable_telemetry
 
 
-def stored(store: Any, md5: str) -> bytes | None:
+def content_at(store: Any, address: str) -> bytes | None:
     """Asking whether it exists would give "no" for a remote that is down, too."""
     try:
-        return store.fs.cat_file(store.oid_to_path(md5))
+        return store.fs.cat_file(address)
     except FileNotFoundError:
         return None
 

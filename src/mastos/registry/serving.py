@@ -10,7 +10,7 @@ from mastos.runtime import compute
 from mastos.runtime.errors import InputError
 from mastos.tasks.catalog import load_predictor
 from mastos.tasks.predictions import answer_columns
-from mastos.tasks.user_cases import predict_table, table_from_request
+from mastos.tasks.user_cases import case_rows, table_from_request
 
 
 class Served:
@@ -22,7 +22,8 @@ class Served:
     def predict(self, request: pd.DataFrame) -> pd.DataFrame:
         try:
             with compute.locally():
-                answers = predict_table(self.bundle, self.predictor, table_from_request(request))
+                rows = case_rows(self.bundle, self.predictor, table_from_request(request))
+                answers = self.predictor.predict(rows).assign(model=self.bundle.id)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         words = [c for c in ("predicted", "scored_by", "category", "counted", "flags") if c in answers]

@@ -51,6 +51,8 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
     write_text(folder / "summary.md", markdown_summary(title, verdict, facts.notes if facts else []))
     write_json(folder / "metrics.json", metrics(verdict, described))
     rows = table.external.scored
+    for stale in ("roc.csv", "calibration.csv", "agreement.csv"):
+        (folder / "plots" / stale).unlink(missing_ok=True)
     if table.classifies:
         write_table(folder / "plots" / "roc.csv", curves.roc_points(rows))
         write_table(folder / "plots" / "calibration.csv", curves.calibration_points(rows))

@@ -14,6 +14,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from mastos.runtime.settings import Settings, validate
+from mastos.runtime.unversioned import private_folder
 
 
 class Compute(Settings):
@@ -72,5 +73,4 @@ def _may_have_gpu() -> bool:
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder that workers can reach. A cluster shares the working folder, but no machine's /tmp."""
     with tempfile.TemporaryDirectory(prefix=".mastos-", dir=Path.cwd() if current().scheduler else None) as name:
-        (Path(name) / ".gitignore").write_text("*\n")
-        yield Path(name)
+        yield private_folder(Path(name))

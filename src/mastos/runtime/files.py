@@ -1,6 +1,9 @@
 """Atomic writes: a reader sees the old result or the new one, never half of either."""
 
+import errno
 import json
+import mmap
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -22,20 +25,47 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def _sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds.
+
+    The content reaches the disk before the name does, so that a power cut cannot leave an empty result.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary, replaced = _partial_name(path), _partial_name(path)
     try:
         yield temporary
-        if temporary.is_dir():
-            remove(path)
+        for written in (*temporary.rglob("*"), temporary):
+            _sync(written)
+        if temporary.is_dir() and path.exists():
+            # A folder cannot be renamed over another, and deleting the old one in place could leave half of it.
+            path.rename(replaced)
         elif path.is_dir():
             raise bad_input("a name for a file", "a folder", "Give another name.", path)
         temporary.replace(path)
+        _sync(path.parent)
     finally:
         remove(temporary)
+        remove(replaced)
 
 
 @contextmanager
@@ -66,6 +96,14 @@ def read_text(path: Path) -> str:
             path,
             [error.object[: error.start].count(b"\n") + 1],
         ) from None
+
+
+def holds_text(path: Path, text: str) -> bool:
+    """Search a file's bytes, without reading it into memory. A missing file holds nothing."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text.encode()) >= 0
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -55,7 +55,7 @@ class Task:
     """Where two tasks share one. By default it is named after the task."""
     settings: str = "Params"
     graded: bool = False
-    """Whether labels are read as histological grades, if the classes are such."""
+    """Whether classes such as `2` and `III` are histological grades. `grade_2` and `G3` are so in any task."""
 
     @property
     def stages(self) -> dict[str, str]:
@@ -95,7 +95,7 @@ TASKS = {
             "slide_subtype",
             own_stages=("split", "encoder", "features", "train", "predict", "explain"),
             path_columns=("file", "region", "slide_file"),
-            options=("mpp", "region"),
+            options=("mpp", "header_is_wrong", "region"),
             tolerance=2e-4,
             writes=("tiles", "unreadable_tiles"),
         ),
@@ -114,7 +114,7 @@ TASKS = {
                 "analyse",
             ),
             path_columns=("file", "region", "annotations", "tumour_mask"),
-            options=("mpp", "region"),
+            options=("mpp", "header_is_wrong", "region"),
             tolerance=1e-6,
             writes=SCORE_COLUMNS,
             classifies=False,

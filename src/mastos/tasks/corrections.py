@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mastos.cohort.files import content_hashes, locate, missing_files
+from mastos.cohort.files import content_hashes, locate, missing_files, tissue_hash, tissue_hashes
 from mastos.cohort.tables import Table, read_table
 from mastos.imaging.assisted import is_assisted
 from mastos.runtime.errors import Problem, raise_all
@@ -36,10 +36,10 @@ def with_corrections(run: StudyTask, rows: pd.DataFrame, external: pd.Series) ->
     raise_all([*missing_files(table, "annotations"), *missing_files(table, "mask")])
     stated = table.frame.assign(**{column: locate(table, column) for column in ("annotations", "mask")})
     hashes = pd.Series(content_hashes(list(map(Path, rows["file"])), run.hash_memo), rows.index, dtype=str)
-    given, unused = rows.copy(), 0
+    given, unused, hashes = rows.copy(), 0, tissue_hashes(rows.assign(file_sha256=hashes))
     # The newest wins, where two reviews have one image.
     for entry in stated.sort_values("signed", kind="stable").to_dict("records"):
-        own = rows.index[hashes == entry["file_sha256"]]
+        own = rows.index[hashes == tissue_hash(entry)]
         if "mask" in rows and len(own) > 1:
             # A mammogram may show two lesions.
             own = own[rows["case_id"][own] == entry["case_id"]]

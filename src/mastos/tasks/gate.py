@@ -45,7 +45,7 @@ def judge(run: StudyTask, policy: Policy, champion: Champion | None = None, site
     table = read_predictions(run.output("predictions.csv"), groups=policy.groups)
     if sites:
         table = table.take((table.frame["site"].isin(sites) | (table.frame["cohort"] == "internal")).to_numpy())
-    training = Training.of(read_stored(run.manifest("development")))
+    training = Training.of_manifest(run.manifest("development"))
     return Judged(run, open_bundle(run.output("model")), table, decide(table, policy, training, champion))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from mastos.bundle.bundle import Bundle
+from mastos.cohort.files import tissue_hashes
 from mastos.cohort.tables import ID_COLUMNS
 
 OK, PARTIAL, FAILED = "ok", "partial", "failed"
@@ -43,6 +44,7 @@ def predictions_table(
     rows: pd.DataFrame, answers: pd.DataFrame, status: pd.DataFrame, synthetic_model: bool, inputs: Collection[str]
 ) -> pd.DataFrame:
     """`answers` and `status` are indexed by `case_id`. Columns of `rows` other than `inputs` are carried along."""
+    rows = rows.assign(file_sha256=tissue_hashes(rows)) if "core" in rows else rows
     leading = [column for column in (*ID_COLUMNS[1:], "label") if column in rows]
     carried = [column for column in rows if column not in (*ID_COLUMNS, "label", "synthetic", *inputs)]
     cases = pd.DataFrame({c: _joined(rows, c, " " if c == "file_sha256" else "+") for c in (*leading, *carried)})

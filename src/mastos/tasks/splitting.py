@@ -13,6 +13,7 @@ from mastos.cohort.tables import Table, write_table
 from mastos.runtime.errors import InputError, Problem, bad_input, raise_all
 from mastos.runtime.files import write_json
 from mastos.runtime.hashing import hash_file
+from mastos.tasks.cores import ROW, with_cores
 from mastos.tasks.corrections import assisted_truth, with_corrections
 from mastos.tasks.manifests import keep_covariates_apart, split_inputs
 from mastos.tasks.study import COHORTS, StudyTask
@@ -60,6 +61,8 @@ def check(run: StudyTask, read_inputs: ReadInputs, suites: list[str]) -> Checked
     external = held_out(table, rows, run.params, problems)
     problems += [*too_few_patients(rows[~external], run.params.classes), *assisted_truth(table, rows, external)]
     raise_all(sorted(problems, key=lambda problem: problem.rows[:1]))
+    rows = with_cores(rows, table.path, may_add_cases=False)
+    external = external[rows.pop(ROW)].set_axis(rows.index)
     rows = with_corrections(run, rows, external)
     kept = (reason := rows.pop("exclude_reason")) == ""
     excluded = pd.concat([cases.excluded, rows[["case_id"]].assign(exclude_reason=reason)[~kept]])

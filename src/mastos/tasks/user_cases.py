@@ -11,17 +11,18 @@ from mastos.bundle.bundle import Bundle
 from mastos.cohort.cases import is_synthetic, set_aside
 from mastos.cohort.consistency import one_value_each
 from mastos.cohort.files import locate, names_of
-from mastos.cohort.grades import GRADE_COLUMNS, classes_by_grade, with_grade_labels
+from mastos.cohort.grades import GRADE_COLUMNS, grade_classes, with_grade_labels
 from mastos.cohort.names import key
+from mastos.cohort.scores import readers_in_columns
 from mastos.cohort.sheets import TABLE_SUFFIXES
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
 from mastos.runtime.parts import parts_of
 from mastos.tasks.catalog import Predictor, Task, find_task
+from mastos.tasks.cores import ROW, with_cores
 from mastos.tasks.manifests import keep_covariates_apart
-from mastos.tasks.run_record import write_record
 
-_FOR_ALL_ROWS = ("mpp", "spacing_mm", "lesion_type", "mask_segment")
+_FOR_ALL_ROWS = ("mpp", "header_is_wrong", "spacing_mm", "lesion_type", "mask_segment")
 
 
 def table_of(inputs: list[Path], options: dict[str, list[str]], lacks_scale: Callable[[str], bool]) -> Table:
@@ -49,10 +50,13 @@ def table_of(inputs: list[Path], options: dict[str, list[str]], lacks_scale: Cal
             raise bad_input(f"one `{column}` for each image", found, "Repeat the option, in the images' order.")
         stated = pd.Series(cells[0] if column in _FOR_ALL_ROWS else cells, index=table.frame.index, dtype=str)
         # Among files that hold a scale and files that cannot, the option is meant for the second kind.
-        if column in ("mpp", "spacing_mm") and (unscaled := locate(table, "file").map(lacks_scale).astype(bool)).any():
+        is_for_some = column in ("mpp", "spacing_mm") and "header_is_wrong" not in options
+        if is_for_some and (unscaled := locate(table, "file").map(lacks_scale).astype(bool)).any():
             stated = stated.where(unscaled, "")
             if kept := int((~unscaled).sum()):
                 print(f"The given scale goes to the {unscaled.sum()} images without one. {kept} keep their header's.")
+        elif column == "header_is_wrong" and "mpp" not in options and (table.text("mpp") != "").any():
+            stated = stated.where(table.text("mpp") != "", "")
         table = replace(
             table, frame=table.frame.assign(**{column: table.text(column).replace("", None).fillna(stated)})
         )
@@ -91,21 +95,20 @@ def _with_ids(table: Table, task: Task) -> Table:
 
 def _with_grades(table: Table, task: Task, classes: tuple[str, ...]) -> Table:
     """Labels as training reads them. A case of another grade is predicted too, and `other_grade` says which it is."""
-    grades = classes_by_grade(classes) if task.graded else {}
+    grades = grade_classes(classes, task.graded)
     if not (grades and any(re.fullmatch(GRADE_COLUMNS, column) for column in table.frame)):
         return table
     graded = with_grade_labels(table, grades)
     return replace(graded, frame=graded.frame.rename(columns={"exclude_reason": "other_grade"}))
 
 
-def predict_table(bundle: Bundle, predictor: Predictor, table: Table, out: Path | None = None) -> pd.DataFrame:
-    """With `out`, pictures and the record of the run are kept there."""
-    included = set_aside(table).table
-    if included.frame.empty:
+def case_rows(bundle: Bundle, predictor: Predictor, table: Table) -> pd.DataFrame:
+    """Return the rows that the predictor takes: checked, with their files' hashes, and one for each TMA core."""
+    cases, task = set_aside(table), find_task(bundle.card.task)
+    if cases.table.frame.empty:
         raise bad_input("cases", "an `exclude_reason` in every row", "Clear some.", table.path)
-    task = find_task(bundle.card.task)
-    rows = predictor.read_cases(_with_grades(_with_ids(included, task), task, bundle.card.classes))
-    predictions = predictor.predict(rows, out and out / "overlays")
-    if out:
-        write_record(out, bundle, rows)
-    return predictions.assign(model=bundle.id)
+    if len(cases.excluded):
+        print(f"{len(cases.excluded)} rows of {table.path.name} have an `exclude_reason`, and are not predicted.")
+    table = cases.table if task.classifies else readers_in_columns(cases.table, has_model_score=False)
+    rows = predictor.read_cases(_with_grades(_with_ids(table, task), task, bundle.card.classes))
+    return with_cores(rows, table.path, may_add_cases=True).drop(columns=ROW)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mastos.cohort.files import locate, with_hashes
+from mastos.cohort.files import locate, tissue_hashes, with_hashes
 from mastos.cohort.tables import Table
 from mastos.runtime.arrays import Array, Floats, Ints
 from mastos.stats.folds import link
@@ -11,11 +11,16 @@ from mastos.stats.ranks import codes
 
 
 def file_hashes(table: Table) -> pd.Series:
-    """Each row's file hashes, separated by spaces: as stated, or else of the `file` that it names."""
+    """Each row's file hashes, separated by spaces: as stated, or else of the `file` that it names.
+
+    The cores of one tissue microarray are different patients, so each `core` of a file has a hash of its own.
+    """
     stated = table.text("file_sha256").str.casefold()
     paths = locate(table, "file").where(stated == "", "")
     found = with_hashes(pd.DataFrame({"file": paths}), ["file"])["file_sha256"]
-    return stated.where(stated != "", found)
+    # A predictions table of Mastos's names no file, and has its cores' own hashes already.
+    cores = table.text("core").where(table.text("file") != "", "")
+    return tissue_hashes(pd.DataFrame({"file_sha256": stated.where(stated != "", found), "core": cores}))
 
 
 def people(frame: pd.DataFrame, predicted: Floats, truth: Array) -> Ints:

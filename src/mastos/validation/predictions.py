@@ -1,6 +1,5 @@
 """The predictions table: reading it, and refusing one that cannot be judged."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,9 @@ import pandas as pd
 
 from mastos.cohort.cases import class_labels, is_synthetic
 from mastos.cohort.consistency import one_site_a_patient, one_spelling, with_site
+from mastos.cohort.grades import classes_by_grade, read_grade
+from mastos.cohort.names import key
+from mastos.cohort.scores import fractions_at_a_site, outside, percentages, readers_in_columns
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.runtime.arrays import Array, Bools, Floats, Ints
 from mastos.runtime.errors import Problem, bad_input, raise_all
@@ -18,6 +20,7 @@ from mastos.validation.identity import file_hashes, people
 
 # Leaves room for probabilities that were rounded to two decimals.
 _SUM_SLACK = 0.025
+_SURELY_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,9 @@ class Predictions:
 def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tuple[str, ...] = ()) -> Predictions:
     """`groups` are the columns that a policy divides the cases by."""
     table = read_table(path, ID_COLUMNS)
+    has_classes = "label" in table.frame and any(column.startswith("p_") for column in table.frame)
+    if not has_classes:
+        table = readers_in_columns(table, has_model_score=True)
     problems = table.missing_columns(groups, "The policy groups by it. Add the column, or correct the policy.")
     for column in ID_COLUMNS:
         problems += table.problems(table.frame[column][table.frame[column] == ""], column, "an ID", "Fill it in.")
@@ -111,12 +117,11 @@ def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tup
             table.where(frame["cohort"] == side), "`patient_ids_per_site: true` in the policy"
         )
 
-    has_classes = "label" in frame and any(column.startswith("p_") for column in frame)
     if not has_classes and not ("score" in frame and any(column.startswith("reader_") for column in frame)):
         raise bad_input(
             "`label` with `p_<class>` columns, or `score` with `reader_<name>` columns",
             ", ".join(list(table.headers.values())[:12]),
-            "Add or rename them.",
+            "Add or rename them. For two classes, one column will do if its name says whose probability it is.",
             path,
         )
     names, predicted, truth = _classes(table, problems) if has_classes else _scores(table, problems)
@@ -126,27 +131,15 @@ def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tup
     return Predictions(path, frame, names, predicted, truth, people(frame, predicted, truth))
 
 
-def _bounded(table: Table, columns: list[str], top: float, problems: list[Problem]) -> Floats:
-    values = np.column_stack([table.numbers(column, problems, percent=top / 100) for column in columns])
-    for column, outside in zip(columns, ((values < 0) | (values > top * (1 + 1e-6))).T, strict=True):
-        if outside.any():
-            cells = table.frame[column][outside]
-            remedy = "Correct it. Leave the cell empty where there is no value."
-            problems.append(
-                Problem(f"0 to {top:g}", repr(cells.iloc[0]), remedy, table.path, tuple(cells.index), column)
-            )
-    return np.minimum(values, top)
-
-
 def _classes(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:
     columns = [column for column in table.frame if column.startswith("p_")]
     names = tuple(table.headers[column][2:].strip() for column in columns)
-    if len(names) < 2:
-        raise bad_input("a `p_<class>` column for every class", f"only {columns[0]}", "Add the others.", table.path)
+    predicted = _probabilities(table, columns, problems)
+    if len(names) == 1:
+        names, predicted = (_other_class(table, names[0]), *names), np.column_stack([1 - predicted, predicted])
     labels = class_labels(table, names)
     remedy = "Every case needs its true class, and every class a `p_<class>` column."
     problems += table.problems(labels[~labels.isin(names)], "label", " or ".join(names), remedy)
-    predicted = _bounded(table, columns, 1, problems)
     if (off := np.abs(predicted.sum(axis=1) - 1) > _SUM_SLACK).any():
         found = f"a sum of {predicted[off][0].sum():.3g}"
         remedy = "Give every class's probability, or leave them all empty for a failed case."
@@ -156,29 +149,32 @@ def _classes(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Fl
     return names, predicted, labels.to_numpy(str)[:, None] == np.array(names)
 
 
-def percentages(table: Table, columns: list[str], problems: list[Problem]) -> Floats:
-    values = _bounded(table, columns, 100, problems)
-    small = [not (column > 1).any() and bool((column % 1 > 0).any()) for column in values.T]
-    # One reader may have seen only low cases. A whole table of them, or the model alone, is another unit.
-    for column, is_small, own in zip(columns, small, values.T, strict=True):
-        fractions = is_small and (all(small) or np.isfinite(own).sum() >= 10)
-        if fractions and not table.frame[column].str.endswith("%").any():
-            remedy = "Write percentages from 0 to 100. If they already are, add the % sign."
-            problems.append(
-                Problem("percentages", "nothing above 1, like fractions", remedy, table.path, column=column)
-            )
-        elif not fractions:
-            problems += _fractions_at_a_site(table, column, pd.Series(own, table.frame.index))
-    return values
+def _probabilities(table: Table, columns: list[str], problems: list[Problem]) -> Floats:
+    """From 0 to 1. Bare numbers are percentages where a row sums to 100, or where a single column goes far past 1."""
+    values = np.column_stack([table.numbers(column, problems, percent=0.01) for column in columns])
+    bare = ~table.frame[columns].apply(lambda cells: cells.str.endswith("%")).to_numpy(bool)
+    scaled = np.where(bare, values / 100, values)
+    if len(columns) > 1:
+        in_percent = np.abs(scaled.sum(axis=1) - 1) <= _SUM_SLACK
+    else:
+        in_percent = np.full(len(values), (values > _SURELY_PERCENT).any())
+        if in_percent.any():
+            problems += fractions_at_a_site(table, columns[0], pd.Series(values[:, 0], table.frame.index), fewest=3)
+    values = np.where(in_percent[:, None], scaled, values)
+    problems += outside(table, columns, values, 1)
+    return np.minimum(values, 1)
 
 
-def _fractions_at_a_site(table: Table, column: str, values: pd.Series) -> Iterator[Problem]:
-    """As when two hospitals' sheets were joined."""
-    bare = values[~table.frame[column].str.endswith("%")].dropna()
-    for site, own in bare.groupby(table.text("site")):
-        if len(own) >= 10 and own.max() <= 1 and (own % 1).any():
-            found, remedy = f"nothing above 1 at {site!r}, like fractions", "Write percentages, with the % sign."
-            yield Problem("percentages", found, remedy, table.path, tuple(own.index), column)
+def _other_class(table: Table, name: str) -> str:
+    """With two classes, one column of probabilities says all. The other class is named by the labels."""
+    labels = class_labels(table, (name,))
+    others = labels[~labels.isin([name, ""])]
+    if classes_by_grade((name,)) and (grades := others.map(read_grade)).notna().all():
+        others = "grade_" + grades
+    if others.map(key).nunique() != 1 or not (labels == name).any():
+        found = f"only p_{name}, for the labels {', '.join(labels.unique()[:6])}"
+        raise bad_input("a `p_<class>` column for every class, or for one of two", found, "Add the others.", table.path)
+    return str(others.iloc[0])
 
 
 def _scores(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:

@@ -11,7 +11,9 @@ import pandas as pd
 
 from mastos.cohort.cases import set_aside
 from mastos.cohort.consistency import with_site
-from mastos.cohort.tables import read_table
+from mastos.cohort.files import tissue_hashes
+from mastos.cohort.names import bare
+from mastos.cohort.tables import read_stored, read_table
 from mastos.validation.classification import rarest_sides
 from mastos.validation.identity import file_hashes
 from mastos.validation.measure import FEWEST_A_SIDE
@@ -39,9 +41,14 @@ class Training:
         return cls(
             frozenset(frame["patient_id"].str.casefold()),
             frozenset(" ".join(frame["file_sha256"]).split()),
-            frozenset(frame["site"].str.casefold()),
+            frozenset(map(bare, set(frame["site"]))),
             int((named & (frame["file_sha256"] == "")).sum()),
         )
+
+    @classmethod
+    def of_manifest(cls, path: Path) -> "Training":
+        rows = read_stored(path)
+        return cls.of(rows.assign(file_sha256=tissue_hashes(rows)))
 
     def saw_patient(self, rows: Predictions) -> pd.Series:
         return rows.frame["patient_id"].str.casefold().isin(self.patients)
@@ -155,12 +162,12 @@ def leakage(table: Predictions, training: Training | None) -> Result:
 def _short_of_leakage(external: Training, training: Training) -> tuple[Status, str]:
     """With no ID or file in common: how much that is worth."""
     ours, theirs = (
-        {re.sub(r"^0*(\d+)(\.0)?$", r"\1", name) for name in side.patients} for side in (external, training)
+        {bare(re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)) for name in side.patients} for side in (external, training)
     )
     notes = []
     if alike := len(ours & theirs):
         notes.append(
-            f"{alike} IDs match training IDs but for leading zeros or '.0', as after a spreadsheet. "
+            f"{alike} IDs match training IDs but for punctuation, leading zeros or '.0', as after a spreadsheet. "
             "Restore them or, if they are other patients, give them a prefix."
         )
     if unread := external.unread + training.unread:
@@ -175,7 +182,7 @@ def kind_of_evidence(table: Predictions, training: Training | None) -> Evidence:
     trained_at = Training.of(table.internal.frame).sites | (training.sites if training else set())
     external = table.external.frame
     marked = "evidence" in external and (external["evidence"].str.casefold() == "local").any()
-    return "local" if marked or external["site"].str.casefold().isin(trained_at).any() else "external"
+    return "local" if marked or trained_at & set(map(bare, set(external["site"]))) else "external"
 
 
 def local_evidence(external: Predictions, policy: Policy) -> Result:

@@ -52,7 +52,8 @@ def _drawn(desk: Desk, case: Case, picture: Picture, synthetic: bool) -> str:
         elif desk.source.kind == "mammogram":
             if (mask := reviewed_mask(desk.model_file(picture, MASK), desk.events(picture.key))) is not None:
                 film = desk.opened(picture).film
-                draw_overlay(Patch(np.asarray(film.grey) / 255, mask, film.spacing_mm[1])).save(path)
+                whole = Patch(np.asarray(film.grey) / 255, mask, film.spacing_mm[1])
+                draw_overlay(whole.blanked() if film.has_burned_in_text else whole).save(path)
         elif desk.reviewer.aided:
             path = picture.output(".jpg") or path
         return f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}" if path.exists() else ""

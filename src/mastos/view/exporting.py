@@ -1,6 +1,7 @@
 """From signed-off reviews to what a study takes: annotations, masks, and unaided readers' scores."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,21 @@ import pandas as pd
 import shapely
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
-from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
-from mastos.cohort.tables import read_stored, write_table
+from mastos.cohort.files import tissue_hash, tissue_hashes
+from mastos.cohort.tables import ID_COLUMNS, read_stored, write_table
 from mastos.imaging.assisted import ASSISTED
-from mastos.imaging.slides import qupath
+from mastos.imaging.outlines import qupath
+from mastos.imaging.outlines.classes import REGION
+from mastos.imaging.slides.opening import open_slide
 from mastos.report.gallery import file_name
+from mastos.runtime.errors import InputError
 from mastos.runtime.files import atomic
+from mastos.runtime.unversioned import keep_folder_out_of_git
 from mastos.tasks.corrections import FOLDER, REJECTED, TABLE
 from mastos.tasks.ki67.counts import read_counted
+from mastos.tasks.slides import stated_mpp
 from mastos.tasks.study import StudyTask
 from mastos.view.counts import Corrected, area_of
 from mastos.view.journal import Event, Journal
@@ -27,8 +33,15 @@ from mastos.view.masks import MASK, reviewed_mask
 from mastos.view.signatures import sign_offs, stream_of
 from mastos.view.sources import Source
 
-_ABOUT = ("case_id", "patient_id", "site", "file", "file_sha256", "mpp", "spacing_mm", "spacing_y_mm", "synthetic")
+_ABOUT = (*ID_COLUMNS, "file", "file_sha256", "core", "mpp", "spacing_mm", "spacing_y_mm", "synthetic")
 _HELD_OUT = "held out, and so never training data"
+
+
+def _corner_of(row: dict[str, str]) -> tuple[float, float]:
+    """For a sign-off that does not record it. It is 0, 0 on all but a slide with missing tiles."""
+    with suppress(InputError), open_slide(Path(row["file"]), stated_mpp(row), header_is_wrong=True) as slide:
+        return slide.corner
+    return 0, 0
 
 
 @dataclass
@@ -42,6 +55,7 @@ class Export:
 
     def write(self) -> None:
         """Image by image, from the oldest sign-off to the newest: to accept a corrected mask keeps that correction."""
+        keep_folder_out_of_git(self.out, (TABLE, FOLDER))
         journal, held_out = Journal(self.source.reviews), self._held_out()
         signs, void = sign_offs(journal)
         self.left_out["scored unaided, but the reviewer had seen the model's output"] = len({s.subject for s in void})
@@ -49,21 +63,22 @@ class Export:
         for (key, *_), sign in sorted(last.items(), key=lambda entry: entry[1].number):
             row, events = sign.facts["rows"][key], [e for e in journal.find("subject", [key]) if e.reaches(sign.by)]
             signed = [event for event in events if event.number <= sign.facts["revision"]]
-            known_by = {own[name] for own in sign.facts["rows"].values() for name in ("file_sha256", "patient_id")}
+            known_by = {name for own in sign.facts["rows"].values() for name in (tissue_hash(own), own["patient_id"])}
             if sign.by.aided and (known_by & held_out or (sign.facts["cohort"] == "external" and not held_out)):
                 self.left_out[_HELD_OUT] += 1
             elif sign.by.aided and signed != events:
                 self.left_out["changed since it was signed off"] += 1
             elif made := self._made(sign, key, row, signed):
                 about = {column: row[column] for column in _ABOUT if row.get(column)}
-                self.rows.setdefault((row["case_id"], row["file_sha256"]), about).update(made, signed=sign.time)
+                self.rows.setdefault((row["case_id"], tissue_hash(row)), about).update(made, signed=sign.time)
         self._write_table(journal.id)
 
     def _held_out(self) -> set[str]:
         """Their patients, and their files' hashes."""
         if not (self.study and self.study.manifest("external").exists()):
             return set()
-        return set(read_stored(self.study.manifest("external")).filter(["patient_id", "file_sha256"]).stack()) - {""}
+        rows = read_stored(self.study.manifest("external"))
+        return {*rows["patient_id"], *tissue_hashes(rows)} - {""}
 
     def _made(self, sign: Event, key: str, row: dict[str, str], events: list[Event]) -> dict[str, str]:
         name = f"{FOLDER}/{file_name(row['case_id'])}-{key[:8]}"
@@ -94,16 +109,10 @@ class Export:
             return {}
         inside = state.within(checked)
         cells = state.cells(inside[state.counts[inside]])
-        shapes = {"Region*": checked} | {
-            title: shapely.multipoints(cells.xy[own].astype(float).round(1))
-            for title, own in (("Positive", cells.positive), ("Negative", ~cells.positive))
-            if own.any()
-        }
-        features = [
-            qupath.feature(mapping(shape), "annotation", classification={"name": title}, name=ASSISTED)
-            for title, shape in shapes.items()
-        ]
-        qupath.write_features(self.out / name, features)
+        features = qupath.area(checked, "annotation", REGION, name=ASSISTED)
+        for class_name, own in (("Positive", cells.positive), ("Negative", ~cells.positive)):
+            features += qupath.points(cells.xy[own].astype(float).round(1), class_name, name=ASSISTED)
+        qupath.write_features(self.out / name, features, stated.get("corner") or _corner_of(sign.facts["rows"][key]))
         return {"annotations": name}
 
     def _mask(self, sign: Event, key: str, name: str, events: list[Event]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import io
 import math
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,10 @@ from PIL import Image
 
 from mastos.features.bags.files import is_bag
 from mastos.imaging.mammogram import read_mammogram
-from mastos.imaging.slides.opening import open_slide
 from mastos.imaging.slides.slide import Slide
 from mastos.runtime.errors import bad_input
 from mastos.tasks.mammo.lesions import lesion_arguments
-from mastos.tasks.slides import stated_mpp
+from mastos.tasks.slides import slide_input
 from mastos.view.sources import Picture, Source
 
 TILE_PX = 512
@@ -29,7 +29,7 @@ class Film:
         image = read_mammogram(path, lesion_arguments(row)["spacing_mm"])
         brightest = np.percentile(image.pixels[::4, ::4], 99.99) or 1
         self.grey = Image.fromarray((255 * (image.pixels / brightest).clip(0, 1)).astype(np.uint8))
-        self.spacing_mm = image.spacing_mm
+        self.spacing_mm, self.has_burned_in_text = image.spacing_mm, image.source.has_burned_in_text
 
 
 class Opened:
@@ -47,7 +47,10 @@ class Opened:
             self.size, self.mpp = self.image.grey.size, 1000 * self.image.spacing_mm[1]
             self._overview, self._overview_scale = self.image.grey, 1
         else:
-            self.image = self._stack.enter_context(open_slide(path, stated_mpp(picture.row)))
+            # The model's output is shown at the scale that it was made at, whatever the header says.
+            self.image = self._stack.enter_context(
+                replace(slide_input(picture.row), file=path, header_is_wrong=True).open()
+            )
             self.size, self.mpp = self.image.size_at(1), self.image.mpp
             self._overview_scale = 2 ** max(0, math.ceil(math.log2(max(self.size) / _OVERVIEW_PX)))
 

@@ -9,9 +9,10 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.nuclei.annotations import LARGEST_CELL_UM2, read_annotations
 from mastos.imaging.nuclei.masks import outline
-from mastos.imaging.slides.qupath import read_shapes
-from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour
+from mastos.imaging.outlines.classes import is_left_out, is_neutral, is_tumour
+from mastos.imaging.outlines.reading import read_shapes
 from mastos.runtime.errors import bad_input
+from mastos.tasks.ki67.inputs import core_of
 from mastos.view.desk import Desk
 from mastos.view.edits import Sign
 from mastos.view.recording import sign_off, unopened
@@ -22,7 +23,7 @@ def import_geojson(desk: Desk, path: Path, case_id: str | None) -> str:
     """Its cells replace those in the areas that it marks fully. With its case's last image, that is signed off."""
     case, picture = _find(desk, path, case_id)
     opened, tab = desk.opened(picture), uuid.uuid4().hex
-    marks = read_annotations(opened.slide, path, tumour_bounds_cells=False)
+    marks = read_annotations(opened.slide, path, within=core_of(opened.slide, picture.row), corrects_a_count=True)
     if not marks.cells.judged.any():
         raise bad_input("cells of class Positive or Negative", "none", "Export all objects, the detections too.", path)
 
@@ -48,7 +49,7 @@ def _taken_out(desk: Desk, picture: Picture, path: Path, tumour: BaseGeometry) -
         model = state.model
     areas = [
         shape
-        for shape in read_shapes(path)
+        for shape in read_shapes(path, desk.opened(picture).slide)
         if not shape.is_detection and shape.geometry.area * model.facts["mpp"] ** 2 > LARGEST_CELL_UM2
     ]
     out = [area.geometry for area in areas if is_left_out(area.name)]

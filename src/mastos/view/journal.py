@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mastos.runtime.errors import MachineError, bad_input
+from mastos.runtime.unversioned import private_folder
 
 FORMAT_VERSION = 1
 FILE = "journal.sqlite"
@@ -57,10 +58,7 @@ class Event:
 
 class Journal:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / ".gitignore").exists():
-            (folder / ".gitignore").write_text("# Patient data.\n*\n")
-        self.path = folder / FILE
+        self.path = private_folder(folder) / FILE
         with self._connected() as database:
             if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 raise bad_input(

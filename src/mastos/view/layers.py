@@ -62,11 +62,11 @@ def _tissue(desk: Desk, _: Case, picture: Picture) -> Layer:
 def _attention(desk: Desk, _: Case, picture: Picture) -> Layer:
     if not (path := picture.output(".geojson")):
         return {}
-    size = desk.opened(picture).size
+    size, corner = desk.opened(picture).size, desk.opened(picture).slide.corner
     zoom = min(1, _HEAT_PX / max(size))
     image = Image.new("RGBA", (int(np.ceil(size[0] * zoom)), int(np.ceil(size[1] * zoom))))
     for tile in read_json(path)["features"]:
-        left, top, right, bottom = (np.array(tile["geometry"]["coordinates"][0])[[0, 2]].ravel() * zoom).round()
+        left, top, right, bottom = ((np.array(tile["geometry"]["coordinates"][0])[[0, 2]] - corner) * zoom).round().flat
         box = (left, top, max(left, right - 1), max(top, bottom - 1))
         ImageDraw.Draw(image).rectangle(box, (*tile["properties"]["color"], 140))
     return _picture(image, (0, 0, image.width / zoom, image.height / zoom), smooth=False)

@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from mastos.features.nuclei.deconvolution import Deconvolution
 from mastos.features.nuclei.settings import DeconvolutionSettings
 from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
-from mastos.imaging.slides.region import read_region
+from mastos.imaging.outlines.region import read_region
 from mastos.imaging.slides.tiles import downsample_to
 from mastos.runtime.errors import bad_input
 from mastos.stats.detection import near
@@ -141,5 +141,6 @@ def unopened(desk: Desk, case: Case) -> list[Picture]:
 def _counted_area(desk: Desk, picture: Picture) -> dict[str, Any]:
     opened, region = desk.opened(picture), picture.row.get("region")
     image = shapely.box(0, 0, *opened.size)
-    area = read_region(Path(region), opened.slide.bounds) if region else image
-    return {"area": shapely.to_wkt(area, 2), "is_field": image.area * opened.mpp**2 <= LARGEST_FIELD_MM2 * 1e6}
+    area = read_region(Path(region), opened.slide) if region else image
+    is_field = image.area * opened.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
+    return {"area": shapely.to_wkt(area, 2), "is_field": is_field, "corner": opened.slide.corner}

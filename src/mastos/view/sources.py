@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from mastos.cohort.files import content_hashes
+from mastos.cohort.files import content_hashes, tissue_hash
 from mastos.cohort.tables import read_stored
 from mastos.report.gallery import grad_cam_name
 from mastos.runtime.errors import MachineError, bad_input
@@ -38,7 +38,7 @@ class Picture:
         """Of what was given to the model, not of its answer: corrections outlast the next training."""
         files = [self.row.get(f"{column}_sha256", "") for column in ("file", "region", "mask")]
         places = [float(self.row[column]) if self.row.get(column) else None for column in _PLACES]
-        return hash_value([files, places])[:20]
+        return hash_value([files, places, *filter(None, [self.row.get("region") and self.row.get("core")])])[:20]
 
     @property
     def column(self) -> str:
@@ -144,7 +144,7 @@ def _pictures(task: str, rows: pd.DataFrame, store: Path, lesions: Path, explain
     if task == "slide_subtype":
         names = listed.set_index(["case_id", "file_sha256"])["name"].to_dict()
         for row in records:
-            yield Picture(row, (name := names.get((row["case_id"], row["file_sha256"]))) and store / name)
+            yield Picture(row, (name := names.get((row["case_id"], tissue_hash(row)))) and store / name)
         return
     listed = listed[listed["variant"] == "0"] if "variant" in listed else listed
     if listed["case_id"].tolist() != rows["case_id"].tolist():

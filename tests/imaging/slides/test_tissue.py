@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mastos.imaging.slides.opening import open_slide
-from mastos.imaging.slides.region import read_region
+from mastos.imaging.outlines.region import read_region
 from mastos.imaging.slides.slide import Overview
 from mastos.imaging.slides.source import Box
 from mastos.imaging.slides.tiles import tiles_over

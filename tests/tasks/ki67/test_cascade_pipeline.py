@@ -9,7 +9,7 @@ import timm
 from timm.models._hub import save_for_hf
 
 from mastos.demo.ki67 import SITES, write_cohort
-from mastos.imaging.slides.qupath import read_shapes
+from mastos.imaging.outlines.qupath import read_shapes
 from mastos.tasks.fingerprint import PACKAGE, code_fingerprint
 from tests.support.cascade import BACKBONES, SWIN, TINY
 from tests.support.studies import Study, stages_of

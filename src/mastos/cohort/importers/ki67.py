@@ -10,10 +10,12 @@ import pandas as pd
 from pydantic import BaseModel, Field, RootModel
 
 from mastos.cohort.importers.output import refuse_existing
+from mastos.imaging.outlines import qupath
 from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input, require_file
-from mastos.runtime.files import atomic, read_json, write_json
+from mastos.runtime.files import atomic, read_json
 from mastos.runtime.settings import validate
+from mastos.runtime.unversioned import keep_file_out_of_git
 
 _SHIDC_CLASSES = {1: "Positive", 2: "Negative", 3: "Immune cells"}
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
@@ -72,17 +74,10 @@ def _images(folder: Path, pattern: str, expected: str) -> list[Path]:
 def _table(fields: Fields, out: Path) -> pd.DataFrame:
     folder = out.absolute().with_name(f"{out.stem}-annotations")
     refuse_existing(out, folder)
+    keep_file_out_of_git(folder)
     with atomic(folder) as temporary:
         for row, points in fields:
-            features = [
-                {
-                    "type": "Feature",
-                    "geometry": {"type": "MultiPoint", "coordinates": (own + 0.5).tolist()},
-                    "properties": {"objectType": "annotation", "classification": {"name": name}},
-                }
-                for name, own in points.items()
-                if len(own)
-            ]
-            write_json(temporary / f"{row['case_id']}.geojson", {"type": "FeatureCollection", "features": features})
+            features = [feature for name, own in points.items() for feature in qupath.points(own + 0.5, name)]
+            qupath.write_features(temporary / f"{row['case_id']}.geojson", features)
     rows = pd.DataFrame([row for row, _ in fields])
     return rows.assign(annotations=[str(folder / f"{case}.geojson") for case in rows["case_id"]], exclude_reason="")

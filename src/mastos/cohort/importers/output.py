@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mastos.cohort.tables import ID_COLUMNS, write_table
+from mastos.cohort.tables import ID_COLUMNS, write_result
 from mastos.runtime.errors import bad_input
 
 _PATHS = ("file", "mask", "annotations")
@@ -28,7 +28,7 @@ def write_cases(rows: pd.DataFrame, out: Path) -> None:
         return file and (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
     rows = rows.assign(**{column: rows[column].fillna("").map(shortened) for column in _PATHS if column in rows})
-    write_table(
+    write_result(
         out,
         rows[[*(column for column in _FIRST if column in rows), *(column for column in rows if column not in _FIRST)]],
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from mastos.cohort.labels import RECEPTORS_ONLY, ST_GALLEN, subtype
-from mastos.cohort.markers import her2, hormone_receptor, ki67_high
+from mastos.cohort.markers import her2, her2_ihc, hormone_receptor, ish_result, ki67_high
 from mastos.cohort.settings import SUBTYPES
 from mastos.cohort.tables import read_table
 from mastos.runtime.errors import bad_input, raise_all
@@ -87,7 +87,7 @@ def read_tcga(clinical: Path, manifest: Path, cbioportal: Path | None, folder: P
 def _by_receptors(patients: pd.DataFrame, rule: str) -> Labels:
     no_ki67 = ki67_high("", 0) if rule == ST_GALLEN else None
     return {
-        patient: subtype(hormone_receptor(er), hormone_receptor(pr), her2(ihc, fish), no_ki67)
+        patient: subtype(hormone_receptor(er), hormone_receptor(pr), her2(her2_ihc(ihc), ish_result(fish)), no_ki67)
         for patient, er, pr, ihc, fish in patients[list(_RECEPTORS)].itertuples()
     }
 

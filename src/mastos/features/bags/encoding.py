@@ -12,9 +12,9 @@ from mastos.features.bags.card import ALGORITHM_VERSION, EncoderCard
 from mastos.features.bags.files import write_bag
 from mastos.features.bags.graph_encoder import GraphEncoder
 from mastos.features.bags.settings import TileSettings
-from mastos.imaging.slides.opening import SlideInput, open_slide
+from mastos.imaging.outlines.region import read_region, region_mask
+from mastos.imaging.slides.opening import SlideInput
 from mastos.imaging.slides.pictures import backdrop, draw_qc
-from mastos.imaging.slides.region import read_region, region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.tiles import Tiles, downsample_to, tiles_over
 from mastos.imaging.slides.tissue import find_tissue
@@ -77,7 +77,7 @@ def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
 
 def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> None:
     settings = recipe.tiles
-    with open_slide(given.file, given.mpp) as slide:
+    with given.open() as slide:
         slide.require_detail(settings.mpp)
         tissue = find_tissue(slide)
         overview = tissue.overview
@@ -88,7 +88,7 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> No
             raise bad_input(
                 "an H&E slide", "hardly any eosin, as in immunohistochemistry", "Check its stain.", given.file
             )
-        region = region_mask(read_region(given.region, slide.bounds), overview) if given.region else None
+        region = region_mask(read_region(given.region, slide), overview) if given.region else None
         # What is under a damaged tile is unknown, so it is tried, and counted as lost.
         wanted = (tissue.mask | overview.damaged) & (True if region is None else region)
         side = round(settings.size_px * downsample_to(slide, settings.mpp))
@@ -105,6 +105,7 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> No
         raise bad_input("a readable slide", f"{lost} of {count} tiles damaged", "Copy or scan it again.", given.file)
     facts = {"key": out.key, "slide_mpp": slide.mpp, "unreadable_tiles": lost, "synthetic": given.synthetic}
     facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds)}
+    facts |= {"core": slide.core} if slide.core else {}
     write_bag(out.bag, features, np.flatnonzero(read), tiles, recipe.card.kind(settings), facts)
     out.journal.unlink()
 

@@ -1,7 +1,7 @@
-"""Bag files: Mastos's own, and those of CLAM, TRIDENT and STAMP."""
+"""Bag files: Mastos's own, those of TRIDENT and STAMP, and bare arrays of features such as CLAM's."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mastos.features.bags.kind import MASTOS, BagKind
+from mastos.features.bags.kind import MASTOS, TRIDENT, UNRECORDED, BagKind
 from mastos.imaging.raster import decoding
 from mastos.imaging.slides.tiles import Tiles
 from mastos.runtime.arrays import Array, Floats
@@ -17,8 +17,9 @@ from mastos.runtime.errors import bad_input, require_file
 from mastos.runtime.files import atomic
 
 FORMAT_VERSION = 1
-_SUFFIXES = (".h5", ".hdf5", ".pt")
-_EXPECTED = "a bag (HDF5 with `features` or `feats`, or CLAM's .pt)"
+_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
+_FEATURES, _COORDS = ("features", "feats", "embeddings"), ("coords", "coordinates")
+_EXPECTED = "a bag (an array of tiles × features, alone or named `features`, `feats` or `embeddings`)"
 _AGAIN = "Extract the slide's features again."
 _ROWS_AT_ONCE = 4096
 _FEWEST_NEIGHBOURS = 8
@@ -45,27 +46,49 @@ def write_bag(path: Path, features: Array, keep: Array, tiles: Tiles, kind: BagK
         # Where CLAM and TRIDENT look.
         bag["coords"].attrs.update(patch_level=0, patch_size=tiles.side, patch_size_level0=tiles.side)
         bag["features"].attrs["encoder"] = kind.encoder
-        bag.attrs.update(kind.model_dump(exclude={"features", "tile_um"}), format_version=FORMAT_VERSION, **facts)
+        bag.attrs.update(
+            kind.model_dump(exclude={"features", "tile_um", "magnification"}), format_version=FORMAT_VERSION, **facts
+        )
 
 
 @contextmanager
 def _opened(path: Path, described: bool = True) -> Iterator[tuple[Any, Any, dict[str, Any]]]:
-    """The features and coordinates, unread, and if `described` every attribute, which is slow."""
-    with decoding(require_file(path), _EXPECTED):
-        if path.suffix.lower() == ".pt":
-            import torch
-
-            yield _checked(path, torch.load(path, "cpu", weights_only=True).float().numpy()), None, {}
-            return
+    """The features and coordinates, unread if the format allows, and if `described` every attribute, which is slow."""
+    with decoding(require_file(path), _EXPECTED), ExitStack() as stack:
+        is_hdf5 = path.suffix.lower() in (".h5", ".hdf5")
         # Locks fail on read-only and network file systems, and a bag is never changed in place.
-        with h5py.File(path, "r", locking=False) as bag:
-            features, coords = bag.get("features", bag.get("feats")), bag.get("coords")
-            if features is None:
-                remedy = "Give the file of features, not the file of patches."
-                raise bad_input(_EXPECTED, f"only {', '.join(bag) or 'an empty file'}", remedy, path)
-            parts = [part for part in (coords, features, bag) if described and part is not None]
-            attributes = {name: _plain(value) for part in parts for name, value in part.attrs.items()}
-            yield _checked(path, features), coords, attributes | {"is_stamp": "features" not in bag}
+        bag: Any = stack.enter_context(h5py.File(path, "r", locking=False)) if is_hdf5 else _arrays(path)
+        features, coords = (next((bag[name] for name in names if name in bag), None) for names in (_FEATURES, _COORDS))
+        if features is None:
+            remedy = "Give the file of features, not the file of patches."
+            raise bad_input(_EXPECTED, f"only {', '.join(map(str, bag)) or 'an empty file'}", remedy, path)
+        parts = [part for part in (coords, features, bag) if described and is_hdf5 and part is not None]
+        attributes = {name: _plain(value) for part in parts for name, value in part.attrs.items()}
+        attributes["is_stamp"] = is_hdf5 and "features" not in bag and "feats" in bag
+        yield _checked(path, _unbatched(features)), None if coords is None else _unbatched(coords), attributes
+
+
+def _arrays(path: Path) -> dict[str, Array]:
+    """Return the arrays of a NumPy or PyTorch file by their names. Neither is allowed to run code."""
+    if path.suffix.lower() == ".npy":
+        return {"features": np.load(path, mmap_mode="r")}
+    if path.suffix.lower() == ".npz":
+        with np.load(path) as stored:
+            return {"features": stored["arr_0"]} if stored.files == ["arr_0"] else dict(stored)
+    import torch
+
+    loaded = torch.load(path, "cpu", weights_only=True)
+    named = loaded if isinstance(loaded, dict) else {"features": loaded}
+    tensors = {name: value.detach() for name, value in named.items() if isinstance(value, torch.Tensor)}
+    return {name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()}
+
+
+def _unbatched(stored: Any) -> Any:
+    """A network's output is often saved with axes of length 1, such as that of its batch."""
+    lengths = [length for length in stored.shape if length != 1]
+    if len(stored.shape) > 2 and 1 <= len(lengths) <= 2:
+        return np.reshape(stored[:], (-1, lengths[-1]))
+    return stored
 
 
 def _plain(value: Any) -> Any:
@@ -91,14 +114,14 @@ def read_header(path: Path, slide_mpp: float | None = None) -> BagHeader:
 
 
 def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float | None) -> BagKind:
-    tool, tile_px, mpp = "CLAM", None, stated.get("mpp")
+    tool, tile_px, mpp, magnification = UNRECORDED, None, stated.get("mpp"), None
     if stated.get("tool") == MASTOS:
         tool, tile_px = MASTOS, stated["tile_px"]
-    elif stated.get("is_stamp"):
+    elif stated["is_stamp"]:
         tool, tile_px = "STAMP", stated.get("tile_size_px")
     elif "target_magnification" in stated:
-        # TRIDENT's magnifications are nominal: 20× is 0.5 µm/px.
-        tool, tile_px, mpp = "TRIDENT", stated.get("patch_size"), 10 / stated["target_magnification"]
+        # TRIDENT calls any scan from 0.3 to 0.6 µm/px 20×, so only the slide's own scale gives the tiles' size.
+        tool, tile_px, mpp, magnification = TRIDENT, stated.get("patch_size"), None, stated["target_magnification"]
     tile_um = _stamp_tile_um(stated) if tool == "STAMP" else mpp and mpp * (tile_px or stated.get("tile_px", 256))
     if not tile_um and slide_mpp and coords is not None and (side := _side(coords[:], stated)):
         tile_um = side * slide_mpp
@@ -111,6 +134,7 @@ def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float |
         mpp=tile_um / tile_px if tile_um and tile_px else None,
         tile_px=tile_px,
         tile_um=tile_um,
+        magnification=magnification,
         stain=stated.get("stain"),
         precision=stated.get("precision") if tool == MASTOS else None,
     )
@@ -125,6 +149,8 @@ def _side(corners: Array, stated: dict[str, Any]) -> int | None:
     """In level-0 pixels: as stated, or else the commonest step from a tile to the next in its row."""
     if "patch_size_level0" in stated:
         return int(stated["patch_size_level0"])
+    if {"patch_size", "level0_magnification", "target_magnification"} <= set(stated):
+        return int(stated["patch_size"] * stated["level0_magnification"] // stated["target_magnification"])
     steps = np.diff(corners[np.lexsort(corners.T[:2])], axis=0)
     lengths, counts = np.unique(steps[(steps[:, 1] == 0) & (steps[:, 0] > 0), 0], return_counts=True)
     return int(lengths[counts.argmax()]) if counts.max(initial=0) >= _FEWEST_NEIGHBOURS else None
@@ -132,7 +158,7 @@ def _side(corners: Array, stated: dict[str, Any]) -> int | None:
 
 def read_features(path: Path) -> Floats:
     with _opened(path, described=False) as (stored, _, _):
-        features = np.asarray(stored[:], dtype=np.float32)
+        features = np.array(stored[:], dtype=np.float32, copy=isinstance(stored, np.memmap) or None)
     if not np.isfinite(features).all():
         found = f"NaN or infinity in {(~np.isfinite(features).all(axis=1)).sum()} of {len(features)} tiles"
         raise bad_input("finite features", found, f"{_AGAIN} Half precision can overflow.", path)

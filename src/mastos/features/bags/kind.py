@@ -1,10 +1,11 @@
 """What makes two bags comparable."""
 
 import math
+from typing import Any
 
 from mastos.runtime.settings import Settings
 
-MASTOS = "Mastos"
+MASTOS, TRIDENT, UNRECORDED = "Mastos", "TRIDENT", "unrecorded"
 _SCALE_TOLERANCE = 0.1
 
 
@@ -20,11 +21,28 @@ class BagKind(Settings):
     mpp: float | None = None
     tile_px: int | None = None
     tile_um: float | None = None
+    magnification: float | None = None
+    """TRIDENT's nominal one, which tells 20× from 40× where the slides' scale is unknown."""
     stain: str | None = None
     precision: str | None = None
 
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> "BagKind":
+        """Return the kind that a bundle names.
+
+        Those without `magnification` call any bare bag CLAM's, and give TRIDENT's nominal scale as if it were true.
+        """
+        if "magnification" not in fields and fields["tool"] == "CLAM":
+            return cls.model_validate(fields | {"tool": UNRECORDED})
+        if "magnification" not in fields and fields["tool"] == TRIDENT:
+            nominal = fields["mpp"] and round(10 / fields["mpp"], 3)
+            return cls.model_validate(fields | {"magnification": nominal, "mpp": None, "tile_um": None})
+        return cls.model_validate(fields)
+
     def __str__(self) -> str:
         size = f"{self.tile_px} px at {self.mpp:.3g} µm/px" if self.mpp else self.tile_um and f"{self.tile_um:.0f} µm"
+        if self.magnification and not size:
+            size = f"{self.tile_px} px at a nominal {self.magnification:g}×"
         parts = [
             self.encoder or "an unrecorded encoder",
             self.features and f"{self.features} features",
@@ -32,7 +50,8 @@ class BagKind(Settings):
             self.stain == "macenko" and "Macenko normalisation",
             self.precision == "int8" and "int8",
         ]
-        return f"{self.tool} bags ({', '.join(str(part) for part in parts if part)})"
+        whose = "bags from an unrecorded tool" if self.tool == UNRECORDED else f"{self.tool} bags"
+        return f"{whose} ({', '.join(str(part) for part in parts if part)})"
 
     def conflict(self, other: "BagKind") -> str | None:
         """What keeps the two apart. Tools prepare tiles differently, so their bags never mix."""
@@ -52,8 +71,9 @@ class BagKind(Settings):
         if (self.precision == "int8") != (other.precision == "int8"):
             return "precision"
         tolerance = 1e-6 if self.tool == MASTOS else _SCALE_TOLERANCE
-        if self.tile_um and other.tile_um and not math.isclose(self.tile_um, other.tile_um, rel_tol=tolerance):
-            return "scale"
+        for own, theirs in ((self.tile_um, other.tile_um), (self.magnification, other.magnification)):
+            if own and theirs:
+                return None if math.isclose(own, theirs, rel_tol=tolerance) else "scale"
         return None
 
     def filled_from(self, other: "BagKind") -> "BagKind":

@@ -14,7 +14,7 @@ from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.nuclei.annotations import LARGEST_FIELD_MM2
 from mastos.imaging.nuclei.cells import Cells, Detector, Found
 from mastos.imaging.nuclei.seams import Seams, Span, spans
-from mastos.imaging.slides.region import region_mask
+from mastos.imaging.outlines.region import region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.tiles import downsample_to
 from mastos.imaging.slides.tissue import Tissue, find_tissue

@@ -12,8 +12,10 @@ from mastos.imaging.nuclei.cells import Cells, Kind
 from mastos.imaging.nuclei.coco import is_coco, read_coco
 from mastos.imaging.nuclei.masks import read_cell_mask, read_region_mask
 from mastos.imaging.nuclei.outlines import corners_of
-from mastos.imaging.slides.qupath import Shape, read_shapes
-from mastos.imaging.slides.region import is_left_out, is_neutral, is_tumour, less_other_tissue, require_known
+from mastos.imaging.outlines.classes import is_left_out, is_neutral, is_tumour, require_known
+from mastos.imaging.outlines.reading import SUFFIXES, on_slide, read_cores, read_shapes
+from mastos.imaging.outlines.region import drawn_on, less_other_tissue
+from mastos.imaging.outlines.shapes import Shape
 from mastos.imaging.slides.slide import Slide
 from mastos.runtime.errors import bad_input, require_file
 
@@ -47,28 +49,36 @@ class Annotations:
 
 
 def read_annotations(
-    slide: Slide, path: Path | None, tumour_mask: Path | None = None, tumour_bounds_cells: bool = True
+    slide: Slide,
+    path: Path | None,
+    tumour_mask: Path | None = None,
+    within: BaseGeometry | None = None,
+    corrects_a_count: bool = False,
 ) -> Annotations:
-    size = (int(slide.bounds.width), int(slide.bounds.height))
-    shapes = read_region_mask(tumour_mask, size) if tumour_mask else []
-    if path and require_file(path).suffix.lower() not in (".json", ".geojson"):
-        shapes += read_cell_mask(path, size, slide.mpp)
-    elif path:
-        shapes += read_coco(path, slide.path, size) if is_coco(path) else read_shapes(path)
+    """`within` is the outline of the core, on a slide that was opened at one.
+
+    With `corrects_a_count`, the file began as the model's count of this slide or core, and so holds every cell.
+    """
+    shapes, source = _read(slide, path, tumour_mask), path or tumour_mask or slide.path
     areas, marks = _areas_and_marks(shapes, LARGEST_CELL_UM2 / slide.mpp**2)
-    source, image = path or tumour_mask or slide.path, shapely.box(0, 0, *size)
     cells = _cells(marks, source, slide.mpp)
-    _require_fit(source, cells, areas, image)
-    require_known(areas, source)
+    image = shapely.box(0, 0, *slide.bounds[2:]) if within is None else within
+    _require_fit(source, cells, areas, drawn_on(slide))
+    require_known((area.name for area in areas), source)
+    # The cores of an array are other patients, and each is marked or not by itself.
+    is_array = bool(slide.core or (path and read_cores(path)))
+    if slide.core:
+        cells = cells[shapely.intersects_xy(image, cells.xy)]
     boxes, left_out = (
         shapely.union_all([area.geometry for area in areas if belongs(area.name)]).intersection(image)
         for belongs in (is_neutral, is_left_out)
     )
     tumour = less_other_tissue([area for area in areas if is_tumour(area.name)], areas).intersection(image)
-    is_field = size[0] * size[1] * slide.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
+    is_field = image.area * slide.mpp**2 <= LARGEST_FIELD_MM2 * 1e6 and (corrects_a_count or not is_array)
     if len(cells) and boxes.is_empty and not is_field:
         remedy = "Unmarked cells would be learnt as background. Outline each area that is fully marked, as Region*."
-        raise bad_input(f"marked areas on an image of over {LARGEST_FIELD_MM2} mm²", "cells alone", remedy, source)
+        place = "a tissue microarray" if is_array else f"an image of over {LARGEST_FIELD_MM2} mm²"
+        raise bad_input(f"marked areas on {place}", "cells alone", remedy, source)
     counted = image if boxes.is_empty else boxes
     if not len(cells):
         # Most often this is work not yet done. Only a Region* says that someone looked and found nothing.
@@ -76,13 +86,26 @@ def read_annotations(
         counted = shapely.union_all(looked if tumour.is_empty else []).intersection(image)
     within_boxes = not boxes.is_empty and tumour.difference(boxes).area <= 0.1 * tumour.area
     outlined = shapely.Polygon() if tumour.is_empty else boxes if within_boxes else image
-    if tumour_bounds_cells and not tumour.is_empty:
+    if not (corrects_a_count or tumour.is_empty):
         # A hand's outline may cut through the outermost nuclei.
         outside = ~shapely.contains_xy(tumour.buffer(4 / slide.mpp), cells.xy)
         cells = replace(cells, kind=np.where(outside, Kind.OTHER, cells.kind).astype(np.uint8))
     counted, outlined = counted.difference(left_out), outlined.difference(left_out)
     inside = shapely.intersects_xy(counted, cells.xy)
     return Annotations(cells[inside], counted, tumour, outlined, counted.area > 0.99 * image.area and is_field)
+
+
+def _read(slide: Slide, path: Path | None, tumour_mask: Path | None) -> list[Shape]:
+    """Masks and COCO files are of the image as QuPath shows it."""
+    size = (int(slide.qupath_image.width), int(slide.qupath_image.height))
+    shapes = read_region_mask(tumour_mask, size) if tumour_mask else []
+    if path is None:
+        return on_slide(shapes, slide.corner)
+    if (suffix := require_file(path).suffix.lower()) not in SUFFIXES:
+        return on_slide(shapes + read_cell_mask(path, size, slide.mpp), slide.corner)
+    if suffix != ".xml" and is_coco(path):
+        return on_slide(shapes + read_coco(path, slide.path, size), slide.corner)
+    return on_slide(shapes, slide.corner) + read_shapes(path, slide)
 
 
 def _areas_and_marks(shapes: list[Shape], largest_cell: float) -> tuple[list[Shape], list[Shape]]:
@@ -125,10 +148,11 @@ def _kind(name: str, path: Path) -> Kind:
 
 def _require_fit(path: Path, cells: Cells, areas: list[Shape], image: BaseGeometry) -> None:
     for area in areas:
-        if re.search(r"positiv|negativ", area.name.casefold()) and not is_tumour(area.name):
+        if re.search(r"positiv|negativ", area.name.casefold()) and not (is_tumour(area.name) or is_left_out(area.name)):
             remedy = "Mark each nucleus, or check the slide's scale."
             raise bad_input(f"a nucleus of at most {LARGEST_CELL_UM2} µm²", f"a larger {area.name}", remedy, path)
     outside = ~shapely.intersects_xy(image.buffer(3), cells.xy)
     if outside.sum() > 0.02 * len(cells) or any(not area.geometry.intersects(image) for area in areas):
-        expected = f"marks within the image's {image.bounds[2]:.0f} × {image.bounds[3]:.0f} px"
+        left, top, right, bottom = image.bounds
+        expected = f"marks within the image's {right - left:.0f} × {bottom - top:.0f} px"
         raise bad_input(expected, "some outside it", "Check that the file belongs to this image.", path)

@@ -9,7 +9,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.nuclei.masks import outline
-from mastos.imaging.slides.qupath import Shape
+from mastos.imaging.outlines.shapes import Shape
 from mastos.runtime.errors import bad_input
 from mastos.runtime.files import read_json
 

@@ -12,8 +12,8 @@ from skimage import measure
 
 from mastos.imaging.nuclei.cells import Kind
 from mastos.imaging.nuclei.watershed import split_touching
+from mastos.imaging.outlines.shapes import Shape
 from mastos.imaging.raster import check_extent, decoding
-from mastos.imaging.slides.qupath import Shape
 from mastos.runtime.arrays import Array, Bools
 from mastos.runtime.errors import bad_input, require_file
 

@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.nuclei.annotations import Annotations
 from mastos.imaging.nuclei.cells import UNCERTAIN_UM, Cells
-from mastos.imaging.slides.region import region_mask
+from mastos.imaging.outlines.region import region_mask
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.source import Box
 from mastos.imaging.slides.tiles import downsample_to

@@ -10,6 +10,7 @@ from mastos.imaging.slides.source import Box, Level
 
 class DicomSource:
     bounds: Box | None = None
+    qupath_shows_bounds = False
 
     def __init__(self, files: list[Path]) -> None:
         self._slide = WsiDicom.open(files)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from mastos.imaging.slides.source import Box, Level
+from mastos.imaging.raster import deep_channels
+from mastos.imaging.slides.source import Box, Level, as_bytes, spare_bits
 from mastos.runtime.errors import bad_input
 
 MOST_PIXELS = 400_000_000
@@ -15,6 +16,7 @@ Image.MAX_IMAGE_PIXELS = None
 class FlatSource:
     mpp: tuple[float, float] | None = None
     bounds: Box | None = None
+    qupath_shows_bounds = False
 
     def __init__(self, path: Path) -> None:
         with Image.open(path) as image:
@@ -23,7 +25,10 @@ class FlatSource:
                 raise bad_input(f"a flat image of at most {MOST_PIXELS:,} pixels", found, remedy, path)
             if image.mode != "P" and len(image.getbands()) < 3:
                 raise bad_input("a brightfield slide in colour", "a grey image", "Export it as RGB.", path)
-            self._image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+            if (deep := deep_channels(image, path)) is not None and deep.shape[2] > 2:
+                self._image = Image.fromarray(as_bytes(deep, spare_bits(deep[..., :3])))
+            else:
+                self._image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         self.levels = [Level(*self._image.size, 1.0)]
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:

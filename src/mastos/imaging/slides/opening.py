@@ -8,18 +8,19 @@ from pathlib import Path
 import openslide
 import tifffile
 
+from mastos.imaging.outlines.reading import find_core
 from mastos.imaging.raster import decoding
 from mastos.imaging.slides.flat import FlatSource
 from mastos.imaging.slides.scanners import ScannerSource, open_kfb
 from mastos.imaging.slides.slide import Slide
-from mastos.imaging.slides.source import FORMATS, Source
+from mastos.imaging.slides.source import FORMATS, NEED_CONVERTING, Source
 from mastos.runtime.errors import InputError, bad_input, require_file
 from mastos.runtime.parts import dicom_series, is_dicom_slide, parts_of
 
 PLAUSIBLE_MPP = (0.05, 50.0)
 # Beyond this, a TIFF's resolution is a printer's.
 _COARSEST_SCAN_MPP = 10.0
-_MOST_ANISOTROPY = 1.02
+_MOST_ANISOTROPY, _MOST_DISAGREEMENT = 1.02, 0.05
 _LONGEST_SIDE_MM, _MOST_COARSEST_PIXELS = 200, 10**10
 _STATE_IT = "State the µm per pixel, in the `mpp` column or with --mpp."
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -33,12 +34,24 @@ class SlideInput:
     mpp: float | None = None
     region: Path | None = None
     synthetic: bool = False
+    header_is_wrong: bool = False
+    core: str = ""
+    """The name of one core of a tissue microarray, among those in `region`."""
+
+    @contextmanager
+    def open(self) -> Iterator[Slide]:
+        with open_slide(self.file, self.mpp, self.header_is_wrong) as slide:
+            if self.core and self.region:
+                slide.narrow_to(self.core, find_core(self.region, self.core).geometry.bounds)
+            yield slide
 
 
 @contextmanager
-def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
-    """A stated `mpp` outranks the header's."""
+def open_slide(path: Path, mpp: float | None = None, header_is_wrong: bool = False) -> Iterator[Slide]:
+    """A stated `mpp` stands in for the header's. It may contradict a plausible one only if `header_is_wrong`."""
     with closing(_open_source(path)) as source:
+        if mpp is not None and not header_is_wrong:
+            require_agreement(path, _plausible(path, mpp, "as stated"), _believable_mpp(path, source))
         slide = Slide(path, source, _header_mpp(path, source) if mpp is None else _plausible(path, mpp, "as stated"))
         if (side := max(slide.bounds.width, slide.bounds.height) * slide.mpp / 1000) > _LONGEST_SIDE_MM:
             expected, found = f"a slide of at most {_LONGEST_SIDE_MM} mm", f"{side:.0f} mm at {slide.mpp:g} µm/px"
@@ -50,17 +63,36 @@ def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
         yield slide
 
 
+def require_agreement(path: Path, stated: float, header: float | None) -> None:
+    if header and abs(stated / header - 1) > _MOST_DISAGREEMENT:
+        remedy = (
+            "Leave the scale out, so that the header's is used. If you know that the header is wrong, "
+            "say so with --header-is-wrong, or with `true` in the `header_is_wrong` column."
+        )
+        raise bad_input(
+            f"a scale within 5% of the header's {header:.4g} µm/px", f"{stated:.4g} as stated", remedy, path
+        )
+
+
+def believable_mpp(path: Path) -> float | None:
+    """Return the header's scale, or None if it has none that can be believed. Raise if the slide does not open."""
+    with closing(_open_source(path)) as source:
+        return _believable_mpp(path, source)
+
+
 def lacks_scale(path: Path) -> bool:
     """Whether this slide opens, but states no scale that can be believed."""
     try:
-        source = _open_source(path)
+        return believable_mpp(path) is None
     except InputError:
         return False
-    with closing(source):
-        try:
-            return _header_mpp(path, source) > _COARSEST_SCAN_MPP
-        except InputError:
-            return True
+
+
+def _believable_mpp(path: Path, source: Source) -> float | None:
+    try:
+        return mpp if (mpp := _header_mpp(path, source)) <= _COARSEST_SCAN_MPP else None
+    except InputError:
+        return None
 
 
 def _plausible(path: Path, mpp: float, where: str) -> float:
@@ -89,6 +121,11 @@ def _open_source(path: Path) -> Source:
         if path.suffix.lower() == ".kfb":
             return open_kfb(path)
         vendor = openslide.OpenSlide.detect_format(path)
+        # A VSI file is a TIFF of previews, whose scan lies in a folder beside it.
+        if unread := NEED_CONVERTING.get(".czi" if vendor == "zeiss" else path.suffix.lower()):
+            name, converter = unread
+            remedy = f"Convert it to OME-TIFF: run {converter} on it, and `raw2ometiff --rgb` on the result."
+            raise bad_input(f"a slide ({FORMATS})", f"{name}, which Mastos does not read", remedy, path)
         if vendor not in (None, "generic-tiff"):
             return ScannerSource(path, openslide.OpenSlide)
         if path.suffix.lower() == ".mrxs":
@@ -112,8 +149,9 @@ def _open_tiff(path: Path, tiled: bool) -> Source:
     tiff = tifffile.TiffFile(path)
     try:
         page = tiff.pages.first
-        # OpenSlide sees neither OME's scale nor a pyramid in sub-directories, and shows channels as grey.
-        if tiled and not (tiff.is_ome or page.subifds) and page.samplesperpixel > 2:
+        # OpenSlide sees neither OME's scale nor a pyramid in sub-directories, shows channels as grey, and keeps only
+        # the upper byte of deeper samples.
+        if tiled and not (tiff.is_ome or page.subifds) and page.samplesperpixel > 2 and page.bitspersample == 8:
             try:
                 source = ScannerSource(path, openslide.OpenSlide)
             except openslide.OpenSlideError:

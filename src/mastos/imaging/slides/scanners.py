@@ -46,6 +46,8 @@ class ScannerSource:
         ]
         mpp, bounds = self._numbers("mpp", "x", "y"), self._numbers("bounds", "x", "y", "width", "height")
         self.mpp, self.bounds = (mpp[0], mpp[1]) if mpp else None, Box(*bounds) if bounds else None
+        # From 4.0.1 on, OpenSlide gives bounds to other formats with missing tiles too. QuPath shows those whole.
+        self.qupath_shows_bounds = self._properties.get("openslide.vendor") in ("mirax", "leica")
 
     def _numbers(self, group: str, *names: str) -> list[float]:
         stated = [self._properties.get(f"openslide.{group}-{name}") for name in names]

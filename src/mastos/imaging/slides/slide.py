@@ -19,6 +19,8 @@ _LANCZOS_REACH = 3
 # In pixels of the level that is read.
 _LARGEST_READ, _SMALLEST_RETRY = 2048, 128
 _MOST_FAILED_READS = 2000
+# So that a nucleus on a core's rim is seen whole, with some glass beside it.
+_AROUND_A_CORE_UM = 24
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,31 @@ class Slide:
 
     def __init__(self, path: Path, source: Source, mpp: float) -> None:
         self.path, self.mpp, self._source = path, mpp, source
-        self.bounds = source.bounds or Box(0, 0, source.levels[0].width, source.levels[0].height)
+        self.header_mpp = source.mpp and sum(source.mpp) / 2
+        whole = Box(0, 0, source.levels[0].width, source.levels[0].height)
+        self.bounds = source.bounds or whole
+        """What is read: the scanned area, or one core's part of it."""
+        self.qupath_image = self.bounds if source.qupath_shows_bounds else whole
+        """What QuPath shows as the image."""
+        self.core = ""
         self._failed_reads = 0
+
+    @property
+    def corner(self) -> tuple[float, float]:
+        """Where the corner of the bounds lies in QuPath's coordinates."""
+        return self.bounds.x - self.qupath_image.x, self.bounds.y - self.qupath_image.y
+
+    def narrow_to(self, core: str, extent: tuple[float, float, float, float]) -> None:
+        """Read one core as if it were the slide. `extent` is its left, top, right and bottom, as QuPath has them."""
+        image, margin = self.qupath_image, _AROUND_A_CORE_UM / self.mpp
+        (left, top), (right, bottom) = (np.add(ends, image[:2]) for ends in (extent[:2], extent[2:]))
+        x, y = math.floor(max(left - margin, image.x)), math.floor(max(top - margin, image.y))
+        width = math.ceil(min(right + margin, image.x + image.width)) - x
+        height = math.ceil(min(bottom + margin, image.y + image.height)) - y
+        if min(width, height) < 2 * margin:
+            expected = f"the core {core!r} within the slide's {image.width:.0f} × {image.height:.0f} px"
+            raise bad_input(expected, "it outside", "Check that the cores belong to this slide.", self.path)
+        self.core, self.bounds = core, Box(x, y, width, height)
 
     def require_detail(self, mpp: float) -> None:
         """Enlarging a coarse scan would give a model a blur that it has never seen."""

@@ -3,9 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from PIL import Image
 
+from mastos.runtime.arrays import Array
+
 FORMATS = "a format that OpenSlide reads, OME-TIFF, TIFF, DICOM WSI, KFB, PNG or JPEG"
+NEED_CONVERTING = {
+    ".vsi": ("Olympus VSI", "`bioformats2raw`"),
+    ".czi": ("Zeiss CZI", "`bioformats2raw`"),
+    ".isyntax": ("Philips iSyntax", "`isyntax2raw write_tiles`"),
+    ".i2syntax": ("Philips iSyntax", "`isyntax2raw write_tiles`"),
+}
+"""By suffix: the format's name, and the program that starts its conversion."""
 
 
 class Box(NamedTuple):
@@ -22,6 +32,21 @@ class Level:
     downsample: float
 
 
+def spare_bits(sample: Array, stated_depth: int = 16) -> int:
+    """Return how far to shift 16-bit samples down to 8 bits. Cameras put 10, 12 or 14 bits in them, and seldom say so.
+
+    In brightfield the glass comes near the top of the range, so the depth is the least that holds the sample.
+    """
+    # Full white may be padding, and a few hot pixels say nothing of the range.
+    lit = sample[sample < 2**16 - 1]
+    needed = int(np.percentile(lit, 99.9)).bit_length() if lit.size else 16
+    return max(0, (stated_depth if needed <= stated_depth <= needed + 1 else needed + needed % 2) - 8)
+
+
+def as_bytes(pixels: Array, spare: int) -> Array:
+    return np.ascontiguousarray(np.minimum(pixels >> spare, 255) if pixels.dtype != np.uint8 else pixels, np.uint8)
+
+
 class Source(Protocol):
     levels: list[Level]
     """The finest first."""
@@ -29,6 +54,8 @@ class Source(Protocol):
     """Of level 0, along x and y, as the header states it."""
     bounds: Box | None
     """The part of level 0 that was scanned, where the format says."""
+    qupath_shows_bounds: bool
+    """Whether QuPath shows the `bounds` alone, and counts pixels from their corner."""
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         """RGB or RGBA, for a box within the level, in the level's own pixels."""

@@ -1,22 +1,27 @@
 """OME-TIFF, and the TIFFs that OpenSlide refuses, through tifffile."""
 
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
 import zarr
 from PIL import Image
 
-from mastos.imaging.slides.source import Box, Level
+from mastos.imaging.slides.source import Box, Level, as_bytes, spare_bits
+from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input
 
 _MICROMETRES = {"pm": 1e-6, "nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0}
 _MICROMETRES |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
-_MOST_CHUNK_PIXELS = 400_000_000
+_MOST_CHUNK_PIXELS, _MOST_SAMPLED_PIXELS = 400_000_000, 25_000_000
+_DYES = re.compile(r"dapi|hoechst|fitc|tritc|\bcy\d|alexa|\baf\d|opal|gfp|texas")
 
 
 class TiffSource:
     bounds: Box | None = None
+    qupath_shows_bounds = False
 
     def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
         self._tiff = tiff
@@ -30,11 +35,10 @@ class TiffSource:
             tifffile.PHOTOMETRIC.YCBCR,
             tifffile.PHOTOMETRIC.MINISBLACK,
         )
-        self._shift = 8 * (series.dtype == np.uint16 and page.samplesperpixel > 1)
         has_channels = "C" in series.axes and series.sizes["channel"] != 3
-        if not is_colour or has_channels or not (series.dtype == np.uint8 or self._shift):
+        if not is_colour or has_channels or series.dtype not in (np.uint8, np.uint16):
             found = f"{series.dtype} of {' × '.join(f'{size} {name}' for name, size in series.sizes.items())}"
-            remedy = "Grey, CMYK, fluorescence and stacked images are not read. Export one plane as 8-bit RGB."
+            remedy = "Grey, CMYK, fluorescence and stacked images are not read. Export one plane as RGB."
             raise bad_input("a brightfield slide in colour", found, remedy, path)
         if np.prod(page.chunks[:2], dtype=np.int64) > _MOST_CHUNK_PIXELS:
             raise bad_input("a tiled TIFF", "one huge strip", "Save it with tiles and a pyramid.", path)
@@ -45,17 +49,31 @@ class TiffSource:
         self._arrays = [
             zarr.open_array(series.aszarr(level=number, fillvalue=white), mode="r") for number in range(len(sizes))
         ]
+        described = _ome_pixels(tiff, index) if tiff.is_ome else {}
+        self._order = _channel_order(path, described) if "C" in series.axes else slice(None)
+        depth = min(int(described.get("SignificantBits", 16)), page.bitspersample)
+        self._spare_bits = spare_bits(self._sample(), depth) if series.dtype == np.uint16 else 0
         self.mpp = _ome_mpp(tiff, index) if tiff.is_ome else None
         if self.mpp and (scenes := sum(_ome_mpp(tiff, n) == self.mpp for n in range(len(tiff.series)))) > 1:
             remedy = "Export each as a file of its own, and give their rows one case_id."
             raise bad_input("one scanned scene", f"{scenes} at the same scale", remedy, path)
         self.mpp = self.mpp or _tag_mpp(tiff, page)
 
-    def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
+    def _stored(self, level: int, x: int, y: int, width: int, height: int) -> Array:
         window = {"X": slice(x, x + width), "Y": slice(y, y + height), "S": slice(None)}
         pixels = np.asarray(self._arrays[level][tuple(window[axis] for axis in self._axes)])
-        pixels = pixels.transpose([self._axes.index(axis) for axis in "YXS"]) >> self._shift
-        return Image.fromarray(np.ascontiguousarray(pixels, dtype=np.uint8))
+        return pixels.transpose([self._axes.index(axis) for axis in "YXS"])[..., self._order]
+
+    def _sample(self) -> Array:
+        """Return colours from all over the smallest level, without reading much of a large one."""
+        number, level = len(self.levels) - 1, self.levels[-1]
+        if level.width * level.height <= _MOST_SAMPLED_PIXELS:
+            return self._stored(number, 0, 0, level.width, level.height)[..., :3]
+        xs, ys = (np.linspace(0, side, 8, endpoint=False).astype(int).tolist() for side in (level.width, level.height))
+        return np.concatenate([self._stored(number, x, y, 128, 128)[..., :3].ravel() for y in ys for x in xs])
+
+    def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
+        return Image.fromarray(as_bytes(self._stored(level, x, y, width, height), self._spare_bits))
 
     def close(self) -> None:
         self._tiff.close()
@@ -68,9 +86,24 @@ def _downsample(finest: tuple[int, int], size: tuple[int, int]) -> float:
     return float(whole) if abs(max(finest) / whole - max(size)) < 1 else ratio
 
 
-def _ome_mpp(tiff: tifffile.TiffFile, index: int) -> tuple[float, float] | None:
+def _ome_pixels(tiff: tifffile.TiffFile, index: int) -> dict[str, Any]:
     images = tifffile.xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
-    pixels = (images[index] if isinstance(images, list) else images)["Pixels"]
+    return (images[index] if isinstance(images, list) else images)["Pixels"]
+
+
+def _channel_order(path: Path, described: dict[str, Any]) -> list[int] | slice:
+    """Three channels are red, green and blue, unless their names give another order or are those of dyes."""
+    channels = described.get("Channel")
+    names = [str(channel.get("Name", "")).casefold() for channel in channels] if isinstance(channels, list) else []
+    if dyes := [name for name in names if _DYES.search(name)]:
+        found = f"fluorescence channels ({', '.join(dyes)})"
+        raise bad_input("a brightfield slide in colour", found, "Give a brightfield scan.", path)
+    colours = [match[0][0] if (match := re.search(r"red|green|blue|^[rgb]$", name)) else "" for name in names]
+    return [colours.index(colour) for colour in "rgb"] if sorted(colours) == ["b", "g", "r"] else slice(None)
+
+
+def _ome_mpp(tiff: tifffile.TiffFile, index: int) -> tuple[float, float] | None:
+    pixels = _ome_pixels(tiff, index)
     x, y = (
         float(pixels.get(f"PhysicalSize{axis}", 0)) * _MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
         for axis in "XY"

@@ -8,7 +8,6 @@ from mastos.cohort.split import annotated
 from mastos.cohort.tables import read_stored
 from mastos.imaging.nuclei.annotations import Annotations
 from mastos.imaging.nuclei.patches import patches_of
-from mastos.imaging.slides.opening import open_slide
 from mastos.imaging.slides.slide import Slide
 from mastos.runtime.files import write_json
 from mastos.tasks.ki67.accuracy import Tally, summary, tally
@@ -49,8 +48,7 @@ def _marked(run: StudyTask, cohort: str) -> Iterator[tuple[dict[str, Any], Slide
     counted = rows[(model["status"] == OK) & (baseline["status"] == OK)]
     for row in filter(can_judge, annotated(counted).to_dict("records")):
         require_unchanged(row, ("file", "region", *MARKS), run.hash_memo)
-        given = slide_input(row)
-        with open_slide(given.file, given.mpp) as slide:
+        with slide_input(row).open() as slide:
             yield row, slide, marks_of(slide, row)
 
 

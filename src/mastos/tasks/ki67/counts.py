@@ -14,8 +14,7 @@ from mastos.bundle.weights import read_weights, write_weights
 from mastos.features.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
 from mastos.features.nuclei.settings import WindowSettings
 from mastos.imaging.nuclei.cells import Cells, Detector
-from mastos.imaging.slides.opening import open_slide
-from mastos.imaging.slides.region import read_region
+from mastos.imaging.outlines.region import read_region
 from mastos.imaging.stain import H_DAB, eosin_share, optical_density
 from mastos.report.gallery import file_name
 from mastos.runtime import job
@@ -25,7 +24,7 @@ from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.ki67.evidence import write_evidence
 from mastos.tasks.predictions import FAILED, OK
-from mastos.tasks.slides import slide_identity, slide_input
+from mastos.tasks.slides import READING_VERSION, image_name, slide_identity, slide_input
 from mastos.tasks.store import require_unchanged, work_through
 
 CELLS = ".cells.safetensors"
@@ -57,7 +56,7 @@ class Counter:
         return {"algorithm_version": ALGORITHM_VERSION, "detector": self.identity} | settings
 
     def key(self, row: dict[str, Any]) -> str:
-        return hash_value([self.recipe, slide_identity(row)])[:24]
+        return hash_value([READING_VERSION, self.recipe, slide_identity(row)])[:24]
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def count_rows(
     """A row for each of `rows`, with its status and its key in `store`. `named` keys start with the slide's name."""
     store.mkdir(parents=True, exist_ok=True)
     keyed = [
-        (f"{file_name(Path(row['file']).stem)}-{counter.key(row)[:10]}" if named else counter.key(row), row)
+        (f"{file_name(image_name(row))}-{counter.key(row)[:10]}" if named else counter.key(row), row)
         for row in rows.to_dict("records")
     ]
     waiting = {key: row for key, row in keyed if not (store / f"{key}.json").exists()}
@@ -97,8 +96,8 @@ def count_rows(
 def _count(counter: Counter, store: Path, memo: Path | None, key: str, row: dict[str, Any]) -> None:
     require_unchanged(row, ("file", "region"), memo)
     given, detector, start = slide_input(row), counter.detector, time.perf_counter()
-    with open_slide(given.file, given.mpp) as slide:
-        region = read_region(given.region, slide.bounds) if given.region else None
+    with given.open() as slide:
+        region = read_region(given.region, slide) if given.region else None
         count = count_slide(slide, detector, counter.windows, region)
         if counter.hot_spot_cells:
             write_evidence(

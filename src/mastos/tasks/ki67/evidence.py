@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import shapely
-from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
 from mastos.features.nuclei.counting import Count
 from mastos.imaging.assisted import ASSISTED
 from mastos.imaging.nuclei.masks import outline
 from mastos.imaging.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores
-from mastos.imaging.slides import qupath
-from mastos.imaging.slides.pictures import BLACK, BLUE, GREEN, VERMILION, backdrop, tissue_canvas
-from mastos.imaging.slides.region import region_mask
+from mastos.imaging.outlines import qupath
+from mastos.imaging.outlines.region import region_mask
+from mastos.imaging.slides.pictures import BLACK, backdrop, tissue_canvas
 from mastos.imaging.slides.slide import Slide
 from mastos.stats.ki67 import HotSpot, hot_spot, local_scores
-
-_CLASSES = {True: {"name": "Positive", "color": VERMILION}, False: {"name": "Negative", "color": BLUE}}
 
 
 def write_evidence(
@@ -35,32 +31,27 @@ def write_evidence(
             canvas.outline(region_mask(region, shown), shown.downsample, BLACK, "region")
         draw_hot_spot(canvas, spot)
         canvas.save(stem.with_suffix(suffix), synthetic)
-    qupath.write_features(stem.with_suffix(".geojson"), _features(slide, count, spot))
+    qupath.write_features(stem.with_suffix(".geojson"), _features(slide, count, spot), slide.corner)
 
 
-def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[dict[str, Any]]:
+def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[qupath.Feature]:
     if count.tumour is not None and count.tumour.any():
         downsample = count.tissue.overview.downsample
         tumour = outline(count.tumour, downsample).simplify(0.75 * downsample)
         for part in shapely.get_parts(tumour.intersection(shapely.box(0, 0, *slide.bounds[2:]))):
-            if part.area:
-                yield qupath.feature(
-                    mapping(part), "annotation", classification={"name": "Tumor", "color": GREEN}, name=ASSISTED
-                )
+            yield from qupath.area(part, "annotation", "Tumor", name=ASSISTED)
     if spot:
         circle = shapely.Point(spot.x / slide.mpp, spot.y / slide.mpp).buffer(spot.radius / slide.mpp)
-        yield qupath.feature(
-            mapping(circle),
-            "annotation",
-            classification={"name": qupath.HOT_SPOT, "color": BLACK},
-            measurements={"Ki67 %": spot.score, "Cells": len(spot.cells)},
-        )
+        measurements = {"Ki67 %": spot.score, "Cells": len(spot.cells)}
+        yield from qupath.area(circle, "annotation", qupath.HOT_SPOT, measurements=measurements)
     outlines = count.cells.outline
     for index, (xy, positive) in enumerate(zip(count.cells.xy.astype(float), count.cells.positive, strict=True)):
-        if outlines is None:
-            shape = {"type": "Point", "coordinates": xy.round(1).tolist()}
-        else:
-            ring = (xy + outlines[index]).round(2).tolist()
-            shape = {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
-        named = {} if index else {"name": ASSISTED}
-        yield qupath.feature(shape, "detection", classification=_CLASSES[bool(positive)], **named)
+        class_name, named = "Positive" if positive else "Negative", {} if index else {"name": ASSISTED}
+        drawn = (
+            []
+            if outlines is None
+            else qupath.area(shapely.Polygon(xy + outlines[index]), "detection", class_name, **named)
+        )
+        yield from drawn or [
+            qupath.feature({"type": "Point", "coordinates": xy.round(1).tolist()}, "detection", class_name, **named)
+        ]

@@ -8,7 +8,6 @@ import pandas as pd
 from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.split import annotated
 from mastos.imaging.nuclei.cells import Kind
-from mastos.imaging.slides.opening import open_slide
 from mastos.runtime.errors import InputError, Problem, raise_all
 from mastos.runtime.files import read_json
 from mastos.tasks.ki67.counts import count_rows
@@ -17,7 +16,7 @@ from mastos.tasks.ki67.inputs import MARKS, can_judge, marks_of
 from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import OK
-from mastos.tasks.slides import stated_mpp
+from mastos.tasks.slides import slide_input
 from mastos.tasks.store import finish_features, follow_moved_cases, require_unchanged
 from mastos.tasks.study import StudyTask
 
@@ -44,7 +43,7 @@ def _marked(rows: pd.DataFrame, memo: Path) -> pd.DataFrame:
     for index, row in rows.to_dict("index").items():
         require_unchanged(row, ("file", "region", *MARKS), memo)
         try:
-            with open_slide(Path(row["file"]), stated_mpp(row)) as slide:
+            with slide_input(row).open() as slide:
                 try:
                     marks = marks_of(slide, row)
                 except InputError as error:

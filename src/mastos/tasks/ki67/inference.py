@@ -19,6 +19,7 @@ from mastos.tasks.ki67.settings import Params
 from mastos.tasks.ki67.table import cohort_table
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import predictions_table
+from mastos.tasks.run_record import drop_stale
 from mastos.tasks.slides import example_row, read_slides, slide_rows
 from mastos.tasks.store import prune
 from mastos.tasks.study import StudyTask
@@ -67,6 +68,7 @@ class Predictor:
             table = predictions_table(rows, *score_cases(listed, store, self.params.score), self.synthetic, COLUMNS)
         if pictures:
             write_count_page(pictures, listed, table)
+            drop_stale(pictures, listed["key"])
         return table
 
     def predict_cohort(self, run: StudyTask, cohort: str) -> pd.DataFrame:

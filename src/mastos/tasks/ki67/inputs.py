@@ -7,13 +7,15 @@ import pandas as pd
 
 from mastos.cohort.consistency import one_value_each
 from mastos.cohort.files import locate
+from mastos.cohort.scores import percentages
 from mastos.cohort.tables import Table
 from mastos.imaging.assisted import is_assisted
 from mastos.runtime.errors import Problem
 from mastos.tasks import slides
-from mastos.validation.predictions import percentages
 
 if TYPE_CHECKING:
+    from shapely.geometry.base import BaseGeometry
+
     from mastos.imaging.nuclei.annotations import Annotations
     from mastos.imaging.slides.slide import Slide
 
@@ -35,13 +37,20 @@ def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
     return inputs
 
 
+def core_of(slide: "Slide", row: dict[str, Any]) -> "BaseGeometry | None":
+    """Return the outline of the row's core, if it is of a tissue microarray."""
+    from mastos.imaging.outlines.reading import core_outline
+
+    return core_outline(Path(row["region"]), slide) if slide.core else None
+
+
 def marks_of(slide: "Slide", row: dict[str, Any]) -> "Annotations":
     from mastos.imaging.nuclei.annotations import read_annotations
-    from mastos.imaging.slides.region import read_region
+    from mastos.imaging.outlines.region import read_region
 
     annotations, tumour_mask = (Path(row[column]) if row.get(column) else None for column in MARKS)
-    marks = read_annotations(slide, annotations, tumour_mask)
-    return marks.within(read_region(Path(row["region"]), slide.bounds)) if row.get("region") else marks
+    marks = read_annotations(slide, annotations, tumour_mask, core_of(slide, row))
+    return marks.within(read_region(Path(row["region"]), slide)) if row.get("region") else marks
 
 
 def can_judge(row: dict[str, Any]) -> bool:
@@ -51,4 +60,8 @@ def can_judge(row: dict[str, Any]) -> bool:
 
 def marks_identity(row: dict[str, Any]) -> list[str]:
     """A COCO file knows an image by its name."""
-    return [Path(row["file"]).name, *(row.get(f"{column}_sha256", "") for column in ("region", *MARKS))]
+    return [
+        Path(row["file"]).name,
+        row.get("core", ""),
+        *(row.get(f"{column}_sha256", "") for column in ("region", *MARKS)),
+    ]

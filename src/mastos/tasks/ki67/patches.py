@@ -1,14 +1,11 @@
 """The patches stage: cut the annotated development slides into training patches."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import read_stored, write_table
 from mastos.imaging.nuclei.cells import Kind
 from mastos.imaging.nuclei.patches import patches_of
-from mastos.imaging.slides.opening import open_slide
 from mastos.runtime.files import read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.ki67.inputs import MARKS, marks_identity, marks_of
@@ -16,11 +13,11 @@ from mastos.tasks.ki67.settings import params_of
 from mastos.tasks.ki67.stored_patches import write_patch
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import OK
-from mastos.tasks.slides import stated_mpp
+from mastos.tasks.slides import slide_input, stated_mpp
 from mastos.tasks.store import prune, require_unchanged
 from mastos.tasks.study import StudyTask
 
-_VERSION = 2
+_VERSION = 3
 
 
 def run(study_task: StudyTask) -> None:
@@ -32,7 +29,7 @@ def run(study_task: StudyTask) -> None:
         key = hash_value([_VERSION, mpp, row["file_sha256"], stated_mpp(row), marks_identity(row)])[:24]
         if not (store / f"{key}.json").exists():
             require_unchanged(row, ("file", "region", *MARKS), study_task.hash_memo)
-            with open_slide(Path(row["file"]), stated_mpp(row)) as slide:
+            with slide_input(row).open() as slide:
                 made = []
                 for number, patch in enumerate(patches_of(slide, marks_of(slide, row), mpp)):
                     write_patch(store / (name := f"{key}.{number}.npz"), patch)

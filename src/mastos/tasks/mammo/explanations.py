@@ -12,6 +12,7 @@ from scipy import special
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.tables import as_floats, write_table
+from mastos.imaging.mammogram import BURNED_IN
 from mastos.imaging.overlay import draw_heat
 from mastos.imaging.patch import Patch
 from mastos.imaging.settings import CropSettings
@@ -22,6 +23,7 @@ from mastos.report.pages import write_page
 from mastos.runtime.arrays import Floats
 from mastos.runtime.files import atomic
 from mastos.tasks.mammo.measuring import crops_of
+from mastos.tasks.mammo.unusual import FLAGS
 
 _MAIN_FEATURES = 5
 # In log odds. Weaker maps stay faint, and are not stretched into a finding.
@@ -46,9 +48,9 @@ class Explainer:
             pictures = [grad_cam_name(case_id, key, ".jpg") for key in views["overlay"].iloc[rows]]
             for row, own, name in zip(rows, heat, pictures, strict=True):
                 grey, share = middle(crops[row].astype(np.float32), self.crop.side_px)
-                self._draw(
-                    folder / name, Patch(grey, share >= 0.5, self.crop.pixel_mm), own / max(own.max(), _FULL_HEAT)
-                )
+                patch = Patch(grey, share >= 0.5, self.crop.pixel_mm)
+                shown = patch.blanked() if BURNED_IN in views[FLAGS].iloc[row] else patch
+                self._draw(folder / name, shown, own / max(own.max(), _FULL_HEAT))
             cases.append(
                 {"case_id": case_id, "predicted": self.classes[first], "against": self.classes[second]}
                 | {"probability": chances[first], "pictures": pictures}

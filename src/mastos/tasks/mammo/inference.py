@@ -14,15 +14,17 @@ from mastos.cohort.names import key
 from mastos.cohort.tables import Table, write_table
 from mastos.features.lesion import ALGORITHM_VERSION
 from mastos.imaging.formats import has_no_scale
-from mastos.report.gallery import EXPLANATIONS, file_name, write_gallery
+from mastos.report.gallery import file_name, write_gallery
 from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import Problem, bad_input, raise_all
+from mastos.runtime.files import atomic
 from mastos.tasks.mammo.lesions import COLUMNS, NUMBERS, read_lesions
 from mastos.tasks.mammo.measured import case_features, measure, readable
 from mastos.tasks.mammo.methods import method_named
 from mastos.tasks.mammo.unusual import flags_of
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, any_synthetic, case_status, class_answers, predictions_table
+from mastos.tasks.run_record import clear_pictures
 from mastos.tasks.store import stored_features
 from mastos.tasks.study import StudyTask
 
@@ -81,6 +83,8 @@ class Predictor:
     def predict(self, rows: pd.DataFrame, pictures: Path | None = None) -> pd.DataFrame:
         with scratch_folder() as scratch:
             measured = measure(rows, self.recipe, scratch)
+            if pictures:
+                clear_pictures(pictures)
             if pictures and self.reads_images:
                 self._keep_pictures(measured, scratch, pictures, any_synthetic(rows))
             return self._classify(rows, measured.assign(store=scratch), pictures)
@@ -115,13 +119,12 @@ class Predictor:
 
     def _keep_pictures(self, measured: pd.DataFrame, store: Path, folder: Path, synthetic: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        for earlier in (EXPLANATIONS, "contributions.csv"):
-            (folder / earlier).unlink(missing_ok=True)
         names = []
         for row in measured.itertuples():
             names.append(row.overlay and f"{file_name(row.case_id)}-{row.overlay[:8]}.png")
             for suffix in (".png", ".mask.png") if row.overlay else ():
-                shutil.copyfile((store / row.overlay).with_suffix(suffix), (folder / names[-1]).with_suffix(suffix))
+                with atomic((folder / names[-1]).with_suffix(suffix)) as temporary:
+                    shutil.copyfile((store / row.overlay).with_suffix(suffix), temporary)
         listed = measured[["case_id", "image", "status", "reason"]].assign(overlay=names)
         write_table(folder / "lesions.csv", listed)
         write_gallery(folder / "index.html", listed, synthetic, "crop" in self.recipe and any(names))

@@ -37,6 +37,7 @@ def read_lesions(table: Table, problems: list[Problem]) -> pd.DataFrame:
     for group in (BOX, SEED):
         some = given[list(group)]
         report(some.any(axis=1) & ~some.all(axis=1), f"all of {', '.join(group)}", "only some", "Fill in the others.")
+    report(lesions["mask_segment"] % 1 > 0, "a whole number in `mask_segment`", "a fraction", "Correct it.")
     remedy = f"Give `mask`, or {', '.join(BOX)}, or {', '.join(SEED)}."
     report(~given[["mask", *BOX, *SEED]].any(axis=1), "a mask, a box or a seed point", "none", remedy)
     unscaled = (lesions["file"].map(has_no_scale).astype(bool) | given["spacing_y_mm"]) & ~given["spacing_mm"]

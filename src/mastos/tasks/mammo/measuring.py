@@ -14,7 +14,7 @@ from mastos.bundle.weights import read_weights, write_weights
 from mastos.cohort.feature_table import PREFIX
 from mastos.features.lesion import ALGORITHM_VERSION, Lesion, Measurement, measure
 from mastos.features.settings import LesionSettings
-from mastos.imaging.mammogram import read_mammogram
+from mastos.imaging.mammogram import BURNED_IN, read_mammogram
 from mastos.imaging.overlay import draw_overlay
 from mastos.imaging.settings import CropSettings
 from mastos.runtime.arrays import Floats
@@ -24,14 +24,14 @@ from mastos.runtime.hashing import hash_value
 from mastos.runtime.lazy import Lazy
 from mastos.runtime.workers import run_each
 from mastos.tasks.mammo.lesions import lesion_arguments
-from mastos.tasks.mammo.unusual import BACKGROUND
+from mastos.tasks.mammo.unusual import BACKGROUND, FLAGS
 from mastos.tasks.predictions import FAILED, OK
 from mastos.tasks.store import reason_of, require_unchanged
 
 # A new process takes as long to import MONAI as it needs for this many small mammograms, or bytes.
 _IMAGES_A_WORKER, _BYTES_A_WORKER = 25, 20e6
-_CHECKS_VERSION = 1
-"""Raise it when an image that was measured would now be refused or flagged."""
+_CHECKS_VERSION = 2
+"""Raise it when a file that was measured would now be read otherwise, refused or flagged."""
 _CROP = ".crop.safetensors"
 
 
@@ -61,7 +61,7 @@ def _measure_image(
 
 def _store(result: Measurement, store: Path, key: str) -> None:
     for name, picture in (
-        (f"{key}.png", draw_overlay(result.patch)),
+        (f"{key}.png", draw_overlay(result.patch.blanked() if BURNED_IN in result.flags else result.patch)),
         (f"{key}.mask.png", Image.fromarray(result.mask)),
     ):
         with atomic(store / name) as temporary:
@@ -73,7 +73,8 @@ def _store(result: Measurement, store: Path, key: str) -> None:
     values = [
         {name: value if abs(value) < float("inf") else None for name, value in f.items()} for f in result.features
     ]
-    write_json(store / f"{key}.json", [own | {BACKGROUND: result.background} for own in values])
+    about = {BACKGROUND: result.background, FLAGS: "; ".join(result.flags)}
+    write_json(store / f"{key}.json", [own | about for own in values])
 
 
 def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSettings | None, store: Path) -> pd.DataFrame:
@@ -94,9 +95,10 @@ def measure_rows(rows: pd.DataFrame, settings: LesionSettings, crop: CropSetting
         reason = reasons.get(row["file"], {}).get(key, "")
         about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "reason": reason}
         about |= {"status": FAILED, "overlay": ""} if reason else {"status": OK, "overlay": f"{key}.png"}
-        variants: list[dict[str, float | None]] = [{}] if reason else read_json(store / f"{key}.json")
+        variants: list[dict[str, Any]] = [{}] if reason else read_json(store / f"{key}.json")
         for variant, features in enumerate(variants):
             own = about | {"variant": variant, BACKGROUND: features.pop(BACKGROUND, None)}
+            own[FLAGS] = features.pop(FLAGS, "")
             measured.append(own | {PREFIX + name: value for name, value in features.items()})
     frame = (
         pd.DataFrame(measured)

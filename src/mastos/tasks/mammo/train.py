@@ -15,7 +15,7 @@ from mastos.tasks.mammo.lesions import COLUMNS
 from mastos.tasks.mammo.measured import recipe_of
 from mastos.tasks.mammo.methods import method_named
 from mastos.tasks.mammo.settings import params_of
-from mastos.tasks.mammo.unusual import write_usual
+from mastos.tasks.mammo.unusual import image_flags, write_usual
 from mastos.tasks.mammo.usable import Usable
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import case_status, class_answers, predictions_table
@@ -46,7 +46,9 @@ def run(study_task: StudyTask) -> None:
         write_usual(folder, pd.DataFrame(usable.by_case().features), usable.measured)
 
     write_bundle(study_task.output("model"), card, write_files)
-    answers = class_answers(learnt.probabilities, usable.cases.index, params.classes).assign(flags="")
+    answers = class_answers(learnt.probabilities, usable.cases.index, params.classes).assign(
+        flags=image_flags(usable.measured)
+    )
     inputs = [*COLUMNS, *feature_columns(rows)]
     write_table(
         study_task.output("internal.csv"),

@@ -9,7 +9,7 @@ from mastos.cohort.tables import as_floats
 from mastos.runtime.arrays import Ints
 from mastos.runtime.files import read_json, write_json
 
-BACKGROUND = "background"
+BACKGROUND, FLAGS = "background", "flags"
 ODD_FEATURES = "features unlike the training cases'"
 ODD_IMAGE = "too little dark background: inverted, cropped or no mammogram"
 _FILE = "usual.json"
@@ -18,6 +18,12 @@ _ROOM, _MOST_OUTSIDE = 0.5, 0.15
 
 def _backgrounds(views: pd.DataFrame) -> pd.Series:
     return as_floats(views.reindex(columns=[BACKGROUND]))[BACKGROUND].groupby(views["case_id"]).min()
+
+
+def image_flags(views: pd.DataFrame) -> pd.Series:
+    """For each case, what reading its images found worth a flag."""
+    each = views.reindex(columns=[FLAGS], fill_value="")[FLAGS].fillna("").astype(str).str.split("; ")
+    return each.groupby(views["case_id"]).agg(lambda own: "; ".join(sorted({*own.explode()} - {""}))).astype(str)
 
 
 def write_usual(folder: Path, features: pd.DataFrame, views: pd.DataFrame) -> None:
@@ -33,5 +39,9 @@ def flags_of(folder: Path, features: pd.DataFrame, views: pd.DataFrame, used: In
     outside = (features < np.array(usual["low"])) | (features > np.array(usual["high"]))
     outside = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
     odd = {ODD_FEATURES: outside > _MOST_OUTSIDE, ODD_IMAGE: _backgrounds(views) < usual[BACKGROUND]}
-    said = ["; ".join(flag for flag, cases in odd.items() if cases.get(case)) for case in features.index]
+    of_images = image_flags(views)
+    said = [
+        "; ".join(filter(None, [*(flag for flag, cases in odd.items() if cases.get(case)), of_images.get(case)]))
+        for case in features.index
+    ]
     return pd.Series(said, features.index, dtype=str)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from PIL import Image
 from scipy.stats import rankdata
 
 from mastos.bundle.bundle import Bundle
+from mastos.cohort.files import tissue_hash
 from mastos.cohort.tables import write_table
 from mastos.features.bags.files import is_bag, read_features, read_header, read_tiles
-from mastos.imaging.slides import qupath
-from mastos.imaging.slides.opening import open_slide
+from mastos.imaging.outlines import qupath
 from mastos.imaging.slides.pictures import BLACK, Canvas, backdrop, heat_colours
 from mastos.imaging.slides.slide import Slide
 from mastos.imaging.slides.source import Box
@@ -30,7 +30,7 @@ from mastos.runtime.hashing import hash_value
 from mastos.runtime.progress import progress
 from mastos.tasks.slide_subtype.bags import bag_path, usable_bags
 from mastos.tasks.slide_subtype.settings import ExplainSettings
-from mastos.tasks.slides import stated_mpp
+from mastos.tasks.slides import READING_VERSION, slide_input, stated_mpp
 from mastos.tasks.store import reason_of, require_unchanged
 
 Cohort = tuple[pd.DataFrame, pd.DataFrame, Path, pd.DataFrame]
@@ -69,7 +69,14 @@ class Explainer:
             about["probability"] = float(answer[f"p_{answer['predicted']}"])
             # A development case is shown by the network that never saw it.
             fold = int(answer["fold"]) if about["cohort"] == "internal" else None
-            shared = [self.bundle.id, self.settings.model_dump(), about["predicted"], fold, own["key"].tolist()]
+            shared = [
+                READING_VERSION,
+                self.bundle.id,
+                self.settings.model_dump(),
+                about["predicted"],
+                fold,
+                own["key"].tolist(),
+            ]
             names = [
                 f"{file_name(case)}-{hash_value([shared, s['key'], s.get('slide_file_sha256') or ''])[:8]}"
                 for s in slides
@@ -85,7 +92,7 @@ class Explainer:
                     drawn = self._slide(name, slide, bag, weights, about["synthetic"] == "true")
                     write_json(self.folder / f"{name}.json", drawn)
             for name, slide in zip(names, slides, strict=True):
-                own_about = {"name": name, "image": slide["image"], "file_sha256": slide["file_sha256"]}
+                own_about = {"name": name, "image": slide["image"], "file_sha256": tissue_hash(slide)}
                 yield about | own_about | read_json(self.folder / f"{name}.json")
 
     def _slide(self, name: str, row: dict[str, Any], bag: Path, weights: Floats, synthetic: bool) -> dict[str, Any]:
@@ -98,8 +105,10 @@ class Explainer:
             slide = shown = None
             if row.get(column):
                 require_unchanged(row, [column], self.memo)
+                # The scale was held against the header when the bag was made or taken in.
+                given = replace(slide_input(row), file=Path(row[column]), mpp=mpp, header_is_wrong=True)
                 try:
-                    slide = stack.enter_context(open_slide(Path(row[column]), mpp))
+                    slide = stack.enter_context(given.open())
                     is_its_own = recorded.get("slide_sha256") in (None, row.get(f"{column}_sha256"))
                     _require_fit(slide, read_tiles(bag, mpp := slide.mpp), is_its_own)
                     shown = backdrop(slide)
@@ -129,11 +138,12 @@ class Explainer:
             top[-1] |= {"x": box.x, "y": box.y, "side": tiles.side}
         canvas.explain("top tiles", BLACK)
         canvas.save(self.folder / f"{name}.jpg", synthetic)
+        left, top_edge = slide.qupath_image[:2] if slide else canvas.bounds[:2]
         qupath.write_features(
             self.folder / f"{name}.geojson",
             (
                 qupath.feature(
-                    qupath.rectangle(x - canvas.bounds.x, y - canvas.bounds.y, tiles.side, tiles.side),
+                    qupath.rectangle(x - left, y - top_edge, tiles.side, tiles.side),
                     "tile",
                     color=colour,
                     measurements={"Attention": float(f"{weight:.4g}"), "Attention percentile": round(100 * rank, 1)},

@@ -20,7 +20,7 @@ from mastos.runtime.files import read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.predictions import FAILED, OK, case_status
 from mastos.tasks.slide_subtype.inputs import header_of
-from mastos.tasks.slides import slide_identity, slide_input
+from mastos.tasks.slides import READING_VERSION, slide_identity, slide_input
 from mastos.tasks.store import Recipe, require_unchanged, work_through
 
 _COLUMNS = ["case_id", "image", "key", "status", "reason", "tiles", "unreadable_tiles"]
@@ -37,7 +37,7 @@ def identity_of(recipe: SlideRecipe | None) -> Recipe:
 
 
 def bag_key(row: dict[str, Any], recipe: SlideRecipe | None) -> str:
-    beside = [row.get(column) or None for column in ("slide_file_sha256", "encoder")]
+    beside = [READING_VERSION, *(row.get(column) or None for column in ("slide_file_sha256", "encoder"))]
     return hash_value([slide_identity(row), beside if is_bag(row["file"]) else identity_of(recipe)])[:24]
 
 

@@ -18,10 +18,12 @@ from mastos.runtime.errors import InputError, MachineError, Problem, bad_input, 
 from mastos.runtime.files import atomic
 from mastos.runtime.hashing import hash_files, hash_value
 from mastos.runtime.settings import read_yaml, validate
+from mastos.runtime.unversioned import keep_folder_out_of_git
 from mastos.runtime.workers import run_each
+from mastos.tasks.cores import ROW, with_cores
 from mastos.tasks.slide_subtype.bags import bag_key, encode_to
 from mastos.tasks.slide_subtype.settings import Params
-from mastos.tasks.slides import read_slides
+from mastos.tasks.slides import image_name, read_slides
 
 
 def encode_all(
@@ -29,14 +31,17 @@ def encode_all(
 ) -> dict[Path, BagHeader | InputError]:
     """Each slide's bag, with its header or with why there is none. One that is already there is not made again."""
     problems: list[Problem] = []
-    rows = read_slides(table, problems)
-    stems = rows["file"].map(lambda file: Path(file).name if Path(file).is_dir() else Path(file).stem)
+    rows = read_slides(table, problems).join(table.frame.filter(["core"]))
+    raise_all(problems)
+    rows = with_cores(rows, table.path, may_add_cases=True).drop(columns=ROW)
+    stems = pd.Series(map(image_name, rows.to_dict("records")), rows.index, dtype=str)
     remedy = "A bag takes its slide's name. Rename one, or give each its own --out."
     problems += table.problems(stems[stems.str.casefold().duplicated(keep=False)], "file", "distinct names", remedy)
     problems += table.problems(rows["file"][rows["file"].map(is_bag)], "file", "a slide, not a bag", "Leave it out.")
     raise_all(problems)
 
     recipe, bags = _kept_recipe(encoder, tiles, root), [out / f"{stem}.h5" for stem in stems]
+    keep_folder_out_of_git(out, suffixes=(".h5", ".qc.jpg", ".journal"))
     present = rows["file"].map(lambda file: Path(file).exists())
     jobs = [(rows.loc[[index]], bag, present[index]) for index, bag in zip(stems.index, bags, strict=True)]
     results = dict(zip(bags, run_each(partial(_encode, recipe), jobs, "slides", "slides"), strict=True))

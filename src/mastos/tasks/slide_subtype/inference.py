@@ -19,6 +19,7 @@ from mastos.runtime.compute import scratch_folder
 from mastos.runtime.errors import Problem, bad_input
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.predictions import FAILED, OK, any_synthetic, class_answers, predictions_table
+from mastos.tasks.run_record import drop_stale
 from mastos.tasks.slide_subtype.attention import Explainer
 from mastos.tasks.slide_subtype.bags import (
     bags_by_case,
@@ -45,7 +46,7 @@ class Predictor:
             raise bad_input(
                 f"bags of version {ALGORITHM_VERSION}", f"version {version}", "Upgrade Mastos.", bundle.folder
             )
-        self.kind = BagKind(**self.card.preprocessing["bags"])
+        self.kind = BagKind.stored(self.card.preprocessing["bags"])
         self.recipe = slide_recipe(bundle.folder, TileSettings(**self.card.params["tiles"]))
         self.model = BagEnsemble.from_weights(
             read_weights(bundle.folder / NETWORKS_FILE), MilSettings(**self.card.params["model"])
@@ -68,9 +69,9 @@ class Predictor:
             predictions = self._classify(rows, listed, store)
             if pictures:
                 write_quality_page(store, listed, any_synthetic(rows))
-                Explainer(self.bundle, self.model, ExplainSettings(), pictures).write(
-                    [(rows, listed, store, predictions)]
-                )
+                explainer = Explainer(self.bundle, self.model, ExplainSettings(), pictures)
+                drop_stale(pictures, explainer.write([(rows, listed, store, predictions)]))
+                drop_stale(store, listed["key"])
         return predictions
 
     def predict_cohort(self, run: StudyTask, cohort: str) -> pd.DataFrame:

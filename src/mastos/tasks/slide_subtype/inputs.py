@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from mastos.cohort.files import locate
+from mastos.cohort.files import locate, tissue_hash
 from mastos.cohort.tables import Table
 from mastos.features.bags.files import BagHeader, is_bag, read_header
 from mastos.features.bags.kind import BagKind
@@ -33,11 +33,17 @@ def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
 def header_of(bag: Path, row: dict[str, Any]) -> BagHeader:
     """With what the row adds to a bag that records no scale or encoder."""
     header = read_header(bag, mpp := slides.stated_mpp(row))
-    if not (header.kind.tile_um or mpp) and row.get("slide_file"):
-        from mastos.imaging.slides.opening import open_slide
+    if row.get("slide_file") and row.get("header_is_wrong") != "true" and not read_header(bag).kind.tile_um:
+        from mastos.imaging.slides.opening import believable_mpp, require_agreement
 
-        with suppress(InputError), open_slide(Path(row["slide_file"])) as slide:
-            header = read_header(bag, slide.mpp)
+        # A slide that does not open costs the bag only its pictures.
+        of_slide = None
+        with suppress(InputError):
+            of_slide = believable_mpp(Path(row["slide_file"]))
+        if mpp:
+            require_agreement(Path(row["slide_file"]), mpp, of_slide)
+        else:
+            header = read_header(bag, of_slide)
     named = {"encoder": header.kind.encoder or row.get("encoder") or None}
     return replace(header, kind=header.kind.model_copy(update=named))
 
@@ -52,9 +58,11 @@ def kinds_of(rows: pd.DataFrame, of_slides: BagKind) -> Iterator[tuple[int, BagK
 def slide_hash(row: dict[str, Any]) -> str:
     """Of the slide behind a row, as far as it is known."""
     if not is_bag(row["file"]):
-        return row["file_sha256"]
+        return tissue_hash(row)
     with suppress(InputError):
-        return read_header(Path(row["file"])).attributes.get("slide_sha256") or row.get("slide_file_sha256", "")
+        recorded = read_header(Path(row["file"])).attributes
+        slide = recorded.get("slide_sha256") or row.get("slide_file_sha256", "")
+        return tissue_hash({"file_sha256": slide, "core": recorded.get("core")})
     return ""
 
 

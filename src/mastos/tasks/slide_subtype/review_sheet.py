@@ -15,6 +15,7 @@ from mastos.cohort.tables import Table, read_stored, read_table, write_table
 from mastos.report.slide_pages import TOP_TILES_FILE
 from mastos.runtime.errors import Problem, bad_input, raise_all, require_file
 from mastos.runtime.files import atomic
+from mastos.runtime.unversioned import private_folder
 from mastos.validation.patch_review import ELSEWHERE, FEATURES, IN_TUMOUR, TUMOUR
 
 FOR_REVIEWER, KEY, SHEET = "for_reviewer", "key.csv", "sheet.xlsx"
@@ -52,7 +53,7 @@ def export_review(source: Path, out: Path, per_class: int, per_patient: int) -> 
     codes = [f"T{number:08}" for number in secrets.SystemRandom().sample(range(10**8), len(chosen))]
     key = chosen.assign(tile=codes).sort_values("tile")
     with atomic(out.absolute()) as temporary:
-        (folder := temporary / FOR_REVIEWER / "tiles").mkdir(parents=True)
+        (folder := private_folder(temporary) / FOR_REVIEWER / "tiles").mkdir(parents=True)
         for tile in key.itertuples():
             shutil.copyfile(require_file(source / tile.picture, "Run `dvc pull`."), folder / f"{tile.tile}.jpg")
         _write_sheet(folder.parent / SHEET, key["tile"].tolist(), folder, (key["synthetic"] == "true").any())

@@ -1,0 +1,152 @@
+"""Finding the table in a file. Whatever else the file holds is named in a refusal, or is known to be no data."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mastos.cohort.names import key
+from mastos.cohort.sheets import Row, Sheet
+from mastos.runtime.errors import Problem, bad_input, raise_all
+
+_IDS = ("case_id", "patient_id")
+_NUMBER = re.compile(r"[<>+-]?\d+([.,]\d+)? ?[%+]?")
+_SUMMARY = re.compile(
+    r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|mean|average|median)"
+    r"( (n|cases|patients))?[ :]*(\(?n ?= ?\d+\)?)?|n ?= ?\d+|(total|sum)( cases| patients)? ?[:=] ?\d+",
+    re.IGNORECASE,
+)
+# Excel's Subtotal command writes "North Total".
+_SUBTOTAL = re.compile(r".+ total|total .+", re.IGNORECASE)
+_IN_PERCENT = re.compile(r"(er|pr|ki.?67|score|(p|reader)[_ -].+?)[_ ]*(%|\(%\)|\[%\])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    sheet: Sheet
+    header: list[str]
+    """A column that holds no data may have no name."""
+    body: list[Row]
+    """Each row is as wide as the header."""
+
+
+def find_layout(sheets: list[Sheet], wanted: set[str]) -> Layout:
+    """Return the table under the row that names most of the `wanted` columns."""
+    sheet, header_row = _find_header(sheets, wanted)
+    rows = [(number, cells) for number, cells in sheet.rows() if any(cells)]
+    header = next(_plain(cells) for number, cells in rows if number == header_row)
+    names, width = [key(cell) for cell in header], len(header)
+    below = [(number, cells) for number, cells in rows if number > header_row]
+    body = [(n, cells[:width] + [""] * (width - len(cells))) for n, cells in below if not _repeats(cells, names)]
+
+    problems = [
+        Problem("distinct column names", f"`{name}` twice", "Rename or remove one.", sheet.path, (header_row,))
+        for name in names
+        if name and names.count(name) > 1
+    ]
+    if overlong := tuple(number for number, cells in below if any(cells[width:])):
+        remedy = "Put quotes around a cell that holds the separator, or name the extra column."
+        problems.append(Problem(f"{width} cells, as in the header", "more", remedy, sheet.path, overlong))
+    summaries = [number for number, cells in body if _is_summary(cells, names)]
+    layout = Layout(sheet, header, [(number, cells) for number, cells in body if number not in summaries])
+    if not layout.body:
+        problems.append(Problem("rows under the header", "none", "Fill in the table.", sheet.path))
+    problems += [
+        *_unnamed_columns(layout),
+        *_second_headers(layout),
+        *_data_above(layout, [(number, cells) for number, cells in rows if number < header_row]),
+        *_other_sheets(layout, [other for other in sheets if other.is_in_workbook and other is not sheet]),
+    ]
+    raise_all(problems)
+    if summaries:
+        print(f"{sheet.path.name}: left out as a total, not a case: row {', '.join(map(str, summaries))}.")
+    return layout
+
+
+def _plain(header: list[str]) -> list[str]:
+    """Results and scores are percentages anyway, so `ER (%)` is the column `ER`."""
+    names = {key(cell) for cell in header}
+    matches = [_IN_PERCENT.fullmatch(cell) for cell in header]
+    return [m[1] if m and key(m[1]) not in names else cell for m, cell in zip(matches, header, strict=True)]
+
+
+def _find_header(sheets: list[Sheet], wanted: set[str]) -> tuple[Sheet, int]:
+    ranked = [
+        ((len(wanted & set(map(key, _plain(cells)))), sum(map(bool, cells))), -number, index)
+        for index, sheet in enumerate(sheets)
+        for number, cells in sheet.top
+        if any(cells)
+    ]
+    if not ranked:
+        raise bad_input("a table", "an empty file", "Fill it in.", sheets[0].path)
+    _, number, index = max(ranked, key=lambda entry: entry[:2])
+    return sheets[index], -number
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    """Whether the row is the header again, as where two exports were joined."""
+    return key(cells[0]) == names[0] and [key(cell) for cell in _plain(cells)] == names
+
+
+def _is_summary(cells: list[str], names: list[str]) -> bool:
+    first = next((index for index, cell in enumerate(cells) if cell), 0)
+    ids = [cells[names.index(name)] for name in _IDS if name in names]
+    if names[first] in _IDS or not any(ids):
+        return bool(_SUMMARY.fullmatch(cells[first]) or (ids and not any(ids) and _SUBTOTAL.fullmatch(cells[first])))
+    # Beside a total there may be a count of the IDs.
+    return names[first] != "site" and cells[first].casefold() == "total" and all(map(str.isdecimal, filter(None, ids)))
+
+
+def _unnamed_columns(layout: Layout) -> Iterator[Problem]:
+    columns = list(zip(*(cells for _, cells in layout.body), strict=True))
+    for index, cells in enumerate(columns):
+        if layout.header[index] or not any(cells):
+            continue
+        # R and pandas write their row numbers, or a copy of the IDs, in a first column without a name.
+        if index == 0 and (all(map(str.isdecimal, cells)) or cells in columns[1:]):
+            continue
+        number, example = next((number, row[index]) for number, row in layout.body if row[index])
+        before = next((f", after {name}" for name in reversed(layout.header[:index]) if name), "")
+        remedy = "Give each column a header of its own, in one row and without merged cells, or remove it."
+        found = f"none over {example!r}"
+        yield Problem("a name for the column", found, remedy, layout.sheet.path, (number,), f"{index + 1}{before}")
+
+
+def _second_headers(layout: Layout) -> Iterator[Problem]:
+    """Under a header with its columns in another order, every result would be read as another."""
+    places = {name.casefold(): index for index, name in enumerate(layout.header) if name}
+    for number, cells in layout.body:
+        named = [(places[name], index) for index, name in enumerate(map(str.casefold, cells)) if name in places]
+        if 2 * len(set(dict(named))) > max(len(places), 2) and any(own != index for own, index in named):
+            remedy = "Put all rows under one header, with their columns in its order."
+            yield Problem("one header", "another, with other columns", remedy, layout.sheet.path, (number,))
+
+
+def _data_above(layout: Layout, above: list[Row]) -> Iterator[Problem]:
+    """A title is no data. Rows that look like those below are, as when the header was sorted along with them."""
+    for number, cells in above:
+        filled = [(index, cell) for index, cell in enumerate(cells[: len(layout.header)]) if cell]
+        alike = sum(
+            bool(_NUMBER.fullmatch(cell)) or any(cell == row[index] for _, row in layout.body) for index, cell in filled
+        )
+        if len(filled) > max(2, len(layout.header) / 2) and alike >= 2:
+            remedy = "Move the header to the top or, if the row is no case, delete it."
+            yield Problem("only a title above the header", "a row of data", remedy, layout.sheet.path, (number,))
+
+
+def _other_sheets(layout: Layout, sheets: list[Sheet]) -> Iterator[Problem]:
+    """Another sheet may be another site's cases, or last year's copy of these. Only its owner knows."""
+    names = [key(cell) for cell in layout.header]
+    ids = {cells[names.index(name)] for name in _IDS if name in names for _, cells in layout.body}
+    for sheet in sheets:
+        rows = [[cell for cell in cells if cell] for _, cells in sheet.rows() if any(cells)]
+        if any(
+            len(cells) > 2
+            or (len(cells) == 2 and all(key(cell) in names for cell in cells))
+            or any(cell in ids or _NUMBER.fullmatch(cell) for cell in cells)
+            for cells in rows
+        ):
+            remedy = "Join the sheets into one, with a `site` column if need be, or save the one to use by itself."
+            found = f"{layout.sheet.name!r} and {sheet.name!r}"
+            yield Problem("one sheet with data", found, remedy, sheet.path)
+        elif rows:
+            print(f"{sheet.path.name}: the sheet {sheet.name!r} is taken for notes, and is not read.")

@@ -1,0 +1,87 @@
+"""The columns of a table of receptor results. Each laboratory has its own coding, so each site is read by itself."""
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+from mastos.cohort.ish import read_ish
+from mastos.cohort.markers import her2, her2_ihc, hormone_receptor, tidy
+from mastos.cohort.tables import Table
+from mastos.runtime.errors import Problem, bad_input
+
+_STAINS = ["er", "pr", "her2"]
+_KI67 = re.compile(r"ki.?67|mib.?1")
+_SOURCES = re.compile(r"(site|hospital|cent(er|re)|lab(oratory)?|institution|clinic|sheet|source)(_name|_id|_code)?")
+_REMMELE_SCORES = [0, 1, 2, 3, 4, 6, 8, 9, 12]
+
+
+def read_receptors(table: Table, uses_ki67: bool, problems: list[Problem]) -> pd.DataFrame:
+    """Return each row's `er`, `pr` and `her2` as a `Status`, and its `ki67` as text."""
+    cells, ki67 = table.frame.map(tidy), _ki67_column(table) if uses_ki67 else None
+    # A column such as `lab` may also hold each specimen's own number.
+    sources = [c for c in cells if c == "site" or (_SOURCES.fullmatch(c) and 2 * cells[c].nunique() <= len(cells))]
+    others = cells.columns.difference(["patient_id", "synthetic", *_STAINS, *sources], sort=False)
+    others = [column for column in others if not _KI67.search(column)]
+    parts, ish_columns = [], set[str]()
+    for names, own in cells.groupby([table.frame[c] for c in sources]) if sources else [((), cells)]:
+        where = "".join(f" at {table.headers[c]} {name!r}" for c, name in zip(sources, names, strict=True))
+        problems += _ambiguous(table, own, [*_STAINS, *filter(None, [ki67])], where)
+        stains = _without_idle_dashes(own[_STAINS])
+        scores_in_plusses = bool(stains["her2"].isin(["++", "+++"]).any())
+        ihc = stains["her2"].apply(her2_ihc, args=(scores_in_plusses,))
+        ish, used = read_ish(table, own[others], ihc, where, problems)
+        ish_columns.update(used)
+        part = stains[["er", "pr"]].map(hormone_receptor)
+        parts.append(part.assign(her2=list(map(her2, ihc, ish)), ki67=own[ki67] if ki67 else ""))
+    if not problems:
+        for said, columns in (("HER2's ISH is read from", ish_columns), ("Not used:", set(others) - ish_columns)):
+            if names := [table.headers[c] for c in others if c in columns and (cells[c] != "").any()]:
+                print(f"{said} {', '.join(names)}.")
+    return pd.concat(parts).sort_index()
+
+
+def _ki67_column(table: Table) -> str | None:
+    found = ["ki67"] if "ki67" in table.frame else [column for column in table.frame if _KI67.search(column)]
+    if len(found) > 1:
+        raise bad_input("one column for `ki67`", " and ".join(found), "Name the right one `ki67`.", table.path)
+    return found[0] if found else None
+
+
+def _without_idle_dashes(stains: pd.DataFrame) -> pd.DataFrame:
+    """Where negatives are spelt out and no result is a bare plus, a dash means that the test was not done."""
+    cells = stains.stack()
+    return stains.replace("-", "") if cells.str.contains("neg").any() and not (cells == "+").any() else stains
+
+
+def _ambiguous(table: Table, own: pd.DataFrame, columns: list[str], where: str) -> Iterator[Problem]:
+    """Columns of bare numbers that two conventions would read differently."""
+    for column in columns:
+        cells, is_ki67 = own[column], column not in _STAINS
+        bare = cells[cells.str.fullmatch(r"\d*\.?\d+")].astype(float)
+        if not bare.any():
+            continue
+        if column == "her2":
+            if bare.max() > 1 or cells.str.contains(r"\d ?\+").any():
+                continue
+            found, remedy = "only 0 and 1, which may be scores or no and yes", "Write 1+ or pos."
+        elif bare.max() <= 1 and (is_ki67 or (bare % 1).any()):
+            found, remedy = "no number above 1, which may be fractions", "Write them with a % sign, as in 20%."
+        elif (small := bare.between(0, 1, "neither")).sum() > 1:
+            bare, found, remedy = bare[small], "numbers under 1, which may be fractions", "Write them with a % sign."
+        elif is_ki67 and len(bare) >= 5 and bare.isin([0, 1, 2, 3]).all():
+            found, remedy = "no number above 3, which may be categories", "Write the percentages, with a % sign."
+        elif (
+            not is_ki67
+            and bare.max() > 1
+            and bare.isin([1, 2]).any()
+            and (bare.max() <= 8 or bare.isin(_REMMELE_SCORES).all())
+        ):
+            found, remedy = (
+                f"no number above {bare.max():g}, which may be Allred or Remmele scores",
+                "Write 2%, or pos and neg.",
+            )
+        else:
+            continue
+        rows = tuple(bare.index[bare > 0])
+        yield Problem(f"results with one reading{where}", found, remedy, table.path, rows, table.headers[column])

@@ -1,0 +1,1 @@
+"""Masks that were drawn on a mammogram in other tools."""

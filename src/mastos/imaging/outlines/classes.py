@@ -1,0 +1,82 @@
+"""What an outline's class or name says of the tissue in it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from mastos.imaging.assisted import ASSISTED
+from mastos.runtime.errors import bad_input
+
+IGNORE, REGION = "Ignore*", "Region*"
+_TUMOUR_WORD = r"tumou?r|carcinoma|cancer|invasive|\bi[dl]c\b"
+_TUMOUR = re.compile(
+    r"((invasive |infiltrating )?(ductal |lobular )?(tumou?r|carcinoma|cancer)|invasive|idc|ilc)"
+    r"( (areas?|regions?|nests?|cells?))?"
+)
+_NEUTRAL = re.compile(r"|region|roi|hot ?spot")
+_LEFT_OUT = re.compile(r"ignore|exclu|art[ei]fact|uncertain|control|\bctrl\b|tonsil")
+_OTHER_TISSUE = re.compile(
+    r"strom|necro|immune|lymph|\bother|\bnormal|benign|situ\b|[dl]cis|\bfat|adipos|\bfold|blood|vessel|non.?tumou?r|tumou?r.?free"
+)
+# `Tumor with necrosis` and `not DCIS` name one tissue in order to speak of another.
+_QUALIFIED = re.compile(
+    rf"({_TUMOUR_WORD}).*([+&/,]|\b(and|with|without|w/o|no|not|near|next|except|minus|incl\w*|excluding)\b).*\w"
+    rf"|\w.*([+&/]|\b(and|with)\b).*({_TUMOUR_WORD})|\b(no|not|non|without)\b.?(?!tumou?r)\w"
+)
+_NUMBERED = re.compile(r"(?<=[a-z])[ #-]*\(?\d+\)?$")
+_DEFAULT_NAME = re.compile(
+    r"\d*|annotation( group)?|layer|area|field|polygon|rectangle|ellipse|object|cell|none|unclassified"
+)
+
+
+def _words(name: str) -> str:
+    """`Tumor_2` is read as `tumor`."""
+    return _NUMBERED.sub("", name.casefold().replace("_", " ").strip().rstrip("*"))
+
+
+def is_default_name(name: str) -> bool:
+    """Whether the name, such as `Annotation 3`, only tells one object from the next."""
+    return name == ASSISTED or bool(_DEFAULT_NAME.fullmatch(_words(name)))
+
+
+def is_tumour(name: str) -> bool:
+    """QuPath writes a subclass after a colon: `Tumor: Positive` is tumour, and `Tumor: DCIS` is not."""
+    main, _, subclass = name.partition(":")
+    return bool(_TUMOUR.fullmatch(_words(main))) and not is_cut_out(subclass)
+
+
+def is_left_out(name: str) -> bool:
+    """Whether nothing in the outline counts, not even as background."""
+    return bool(_LEFT_OUT.search(_words(name)))
+
+
+def is_cut_out(name: str) -> bool:
+    """Whether the outline is left out, or holds other tissue than invasive tumour."""
+    return is_left_out(name) or bool(_OTHER_TISSUE.search(_words(name)))
+
+
+def is_neutral(name: str) -> bool:
+    return bool(_NEUTRAL.fullmatch(_words(name)))
+
+
+def is_known(name: str) -> bool:
+    return is_tumour(name) or is_neutral(name) or (is_cut_out(name) and not _QUALIFIED.search(_words(name)))
+
+
+def class_of(stated: str, name: str, path: Path) -> str:
+    """Return what an object is, from its class and its own name. A name stands in for a class that says nothing."""
+    stated = "" if stated.casefold() in ("none", "unclassified") else stated.strip()
+    name = "" if is_default_name(name) else name.strip()
+    if not stated or (is_neutral(stated) and not is_neutral(name) and (is_tumour(name) or is_cut_out(name))):
+        return name
+    if (is_tumour(stated) and is_cut_out(name) and is_known(name)) or (is_cut_out(stated) and is_tumour(name)):
+        found = f"an outline of class {stated!r} that is named {name!r}"
+        raise bad_input("a class and a name that agree", found, "Correct the one that is wrong.", path)
+    return stated
+
+
+def require_known(names: Iterable[str], path: Path) -> None:
+    """A class of unknown meaning could be the tumour, or the very thing to leave out."""
+    if unknown := sorted({name for name in names if not is_known(name)}):
+        expected = "outlines called Tumor, Region*, Ignore*, Control, Stroma, Necrosis, Immune cells, Other or nothing"
+        raise bad_input(expected, ", ".join(map(repr, unknown)), "Give each one of these as its class or name.", path)
