@@ -8,9 +8,11 @@ from PIL import Image
 from mastos.imaging.nuclei.annotations import read_annotations
 from mastos.imaging.nuclei.cells import Kind
 from mastos.imaging.slides.opening import open_slide
+from tests.support.slides import as_qupath_reads
 
 
 def cells_of(folder, row):
+    as_qupath_reads(folder / row["annotations"])
     with open_slide(folder / row["file"], row["mpp"]) as slide:
         return read_annotations(slide, folder / row["annotations"]).cells, slide.read(
             slide.bounds, tuple(slide.bounds[2:])

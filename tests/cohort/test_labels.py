@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
 
-from mastos.cohort.markers import her2, hormone_receptor
+from mastos.cohort.cases import read_cases
+from mastos.cohort.markers import her2_ihc, hormone_receptor
+from mastos.cohort.settings import SUBTYPES
 
 
 @pytest.fixture
@@ -9,7 +11,9 @@ def label(tmp_path, mastos):
     def run(rows, *options, rule="st-gallen"):
         lines = [f"{index:03},{row}" for index, row in enumerate(rows)]
         (tmp_path / "in.csv").write_text("\n".join(["patient_id,er,pr,her2,her2_ish,ki67", *lines]))
-        done = mastos("labels", tmp_path / "in.csv", "--rule", rule, "--out", tmp_path / "out.csv", *options)
+        done = mastos(
+            "labels", tmp_path / "in.csv", "--rule", rule, "--out", tmp_path / "out.csv", "--overwrite", *options
+        )
         return done if done.code else pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
 
     return run
@@ -67,7 +71,7 @@ def test_hormone_receptors_as_labs_write_them(expected, cells):
     ],
 )
 def test_her2_as_labs_write_it(expected, cells):
-    assert {cell: her2(cell).positive for cell in cells} == dict.fromkeys(cells, expected)
+    assert {cell: her2_ihc(cell).positive for cell in cells} == dict.fromkeys(cells, expected)
 
 
 @pytest.mark.parametrize(
@@ -87,11 +91,115 @@ def test_columns_with_two_readings_are_refused(label, rows, cause):
     assert cause in done.err
 
 
-@pytest.mark.parametrize(("header", "code"), [("DDISH", 0), ("HER2 amplification", 0), ("Result 2", 2)])
-def test_an_amplification_is_never_overlooked(mastos, tmp_path, header, code):
-    (tmp_path / "a.csv").write_text(f"patient_id,er,pr,her2,{header}\n1,neg,neg,1+,amplified\n")
-    done = mastos("labels", tmp_path / "a.csv", "--rule", "receptors-only", "--out", tmp_path / "b.csv")
-    assert (done.code, "her2_enriched" in done.out, "her2_ish" in done.err) == (code, not code, bool(code))
+@pytest.fixture
+def label_text(tmp_path, mastos):
+    """The subtypes for a table's lines, or the refusal."""
+
+    def run(*lines, options=()):
+        (tmp_path / "in.csv").write_text("\n".join(lines))
+        done = mastos("labels", tmp_path / "in.csv", "--rule", "st-gallen", "--out", tmp_path / "out.csv", *options)
+        return done.err if done.code else pd.read_csv(tmp_path / "out.csv", keep_default_na=False)["subtype"].tolist()
+
+    return run
+
+
+def with_ish(header, cells):
+    """ER and PR are negative, so that HER2 alone decides. Each of `cells` is an IHC score, and what follows it."""
+    return f"patient_id,er,pr,ki67,her2,{header}", *(f"{n},0,0,40,{own}" for n, own in enumerate(cells))
+
+
+AMPLIFIED, NOT, UNSETTLED = "her2_enriched", "tnbc", ""
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("DDISH", ["1+,amplified"], [AMPLIFIED]),
+        ("HER2 amplification", ["1+,yes", "3+,no"], [AMPLIFIED, NOT]),
+        ("Result 2", ["1+,amplified", "2+,not amplified"], [AMPLIFIED, NOT]),
+        ("FISH done", ["3+,no", "2+,yes", "1+,yes"], [AMPLIFIED, UNSETTLED, NOT]),
+        ("FISH performed", ["3+,0", "2+,1", "1+,1"], [AMPLIFIED, UNSETTLED, NOT]),
+        ("FISH done", ["2+,amplified", "3+,"], [AMPLIFIED, AMPLIFIED]),
+        ("FISH date", ["3+,2024-01-05", "1+,2024-02-01"], [AMPLIFIED, NOT]),
+        ("FISH ratio", ["2+,3.4", "3+,1.0", "2+,1.0", "1+,1", "2+,1.3", "2+,2"], [AMPLIFIED, *[NOT] * 4, AMPLIFIED]),
+        ("HER2/CEP17", ['2+,"2,6"', "2+,<2", "2+,>1.5"], [AMPLIFIED, NOT, UNSETTLED]),
+        ("FISH test", ["2+,2.4", "2+,1.1"], [AMPLIFIED, NOT]),
+        ("her2_ish", ["2+,ratio 2.6", "2+,neg (1.2)", "2+,pos (1.2)"], [AMPLIFIED, NOT, UNSETTLED]),
+        ("her2_ish", ["2+,1", "2+,0", "3+,0", "1+,0"], [AMPLIFIED, NOT, UNSETTLED, NOT]),
+        ("her2_ish", ["3+,not required", "0,not indicated", "3+,-", "2+,neg"], [AMPLIFIED, NOT, AMPLIFIED, NOT]),
+        ("her2_ish", ["3+,no", "2+,amplified", "1+,nicht gemacht"], [UNSETTLED, AMPLIFIED, UNSETTLED]),
+        ("FISH,FISH ratio", ["2+,positive,1.7", "2+,,2.2"], [AMPLIFIED, AMPLIFIED]),
+        ("FISH,SISH", ["2+,pos,", "2+,,neg", "2+,pos,neg"], [AMPLIFIED, NOT, UNSETTLED]),
+        ("FISH ratio,HER2 copies", ["2+,2.5,8", "2+,1.5,7.1", "2+,2.2,5"], [AMPLIFIED, UNSETTLED, AMPLIFIED]),
+        ("FGFR1,Nodes,Size", ["1+,amplified,pos,2.5"], [NOT]),
+        ("x", ["ultralow,", "1+ (low)", "HER2-low", "0 (ultralow)"], [NOT] * 4),
+        ("x", ["2+ FISH neg", '"2+, ISH amplified"', "2+ (FISH pending)"], [NOT, AMPLIFIED, UNSETTLED]),
+    ],
+)
+def test_an_ish_column_is_known_by_its_values(label_text, header, cells, expected):
+    assert label_text(*with_ish(header, cells)) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [
+        ("FISH", ["3+,no", "2+,yes"], "whether the test was done"),
+        ("FISH", ["2+,1", "2+,2"], "ratios or codes"),
+        ("FISH result", ["2+,1", "3+,1"], "a ratio or mean amplified"),
+        ("FISH ratio", ["3+,0", "2+,2.5"], "0, which is no ratio"),
+        ("Comment", ["1+,FISH amplified", "0,second opinion"], "among other text"),
+        ("Reflex", ["2+,pos", "2+,neg", "0,", "3+,"], "whose IHC is 2+"),
+        ("HER2 final", ["1+,pos", "0,neg"], "contradict the column"),
+        ("HER2 second", ["1+,2.7", "0,1.1"], "may be HER2/CEP17 ratios"),
+    ],
+)
+def test_a_column_that_may_be_ish_is_named_in_a_refusal(label_text, header, cells, cause):
+    said = label_text(*with_ish(header, cells))
+    assert f"column {header}:" in said
+    assert cause in said
+
+
+@pytest.mark.parametrize("by", ["site", "Hospital"])
+@pytest.mark.parametrize(
+    ("west", "column", "cause"),
+    [
+        (["0.9,90,0,10%", "0,0,0,60%"], "er", "fractions"),
+        (["80,8,0,10", "0,2,3+,60"], "pr", "Allred"),
+        (["12,90,0,10", "2,0,3+,60"], "er", "Remmele"),
+        (["90,90,1,10", "0,0,0,60"], "her2", "no and yes"),
+        (["90,90,0,0.3", "0,0,0,1"], "ki67", "fractions"),
+    ],
+)
+def test_a_coding_is_judged_at_each_site(label_text, by, west, column, cause):
+    rows = [
+        f"{n},{site},{own}" for n, (site, own) in enumerate(zip("NNWW", ["90,80,3,10", "0,0,0,60", *west], strict=True))
+    ]
+    said = label_text(f"patient_id,{by},er,pr,her2,ki67", *rows)
+    assert f"column {column}: expected results with one reading at {by} 'W'" in said
+    assert cause in said
+
+
+def test_a_dash_and_a_plus_mean_what_their_own_site_means_by_them(label_text):
+    rows = ["1,N,-,-,-,", "2,N,neg,neg,+++,", "3,W,-,-,-,", "4,W,-,-,+,"]
+    assert label_text("patient_id,site,er,pr,her2,ki67", *rows) == [UNSETTLED, AMPLIFIED, NOT, AMPLIFIED]
+
+
+def test_scores_of_a_synthetic_model_keep_their_mark_as_far_as_the_case_table(label_text, tmp_path):
+    (tmp_path / "scores.csv").write_text("patient_id,score,synthetic\n1,30,true\n2,3,false\n")
+    lines = ("patient_id,er,pr,her2", "1,90,90,0", "2,90,90,0")
+    assert label_text(*lines, options=["--ki67", tmp_path / "scores.csv"]) == ["luminal_b", "luminal_a"]
+    (tmp_path / "out.csv").rename(tmp_path / "labels.csv")
+    (tmp_path / "cases.csv").write_text("case_id,patient_id,site\n1,1,A\n2,2,A\n")
+    assert read_cases(tmp_path, SUBTYPES).table.frame["synthetic"].tolist() == ["true", ""]
+
+
+def test_a_corrected_file_is_replaced_only_when_asked(label_text, tmp_path):
+    lines = ("patient_id,er,pr,her2", "1,0,0,0")
+    assert label_text(*lines) == label_text(*lines) == ["tnbc"]
+    (tmp_path / "out.csv").write_text("corrected")
+    assert "--overwrite" in label_text(*lines)
+    assert (tmp_path / "out.csv").read_text() == "corrected"
+    assert label_text(*lines, options=["--overwrite"]) == ["tnbc"]
 
 
 def test_a_lone_plus_among_plus_scores_is_not_taken_for_positive(label):

@@ -2,9 +2,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from mastos.cohort.dates import read_dates
+from mastos.cohort.names import bare
+from mastos.cohort.scores import percentages
 from mastos.cohort.tables import as_floats, read_stored, read_table, write_table
 from mastos.runtime.errors import InputError
-from mastos.validation.predictions import percentages
 
 CLEAN = "patient_id,site,score\n007,NA,12.5\n1E5,Zürich,\n"
 
@@ -22,6 +24,12 @@ def read(tmp_path, text):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";").replace("12.5", "12,5"),
         CLEAN.replace(",", "\t"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("score", "Score (%)"),
+        CLEAN + "Total,2,12.5\n",
+        CLEAN + ",Zürich Total,12.5\nn = 2,,\nMean,,12.5\n",
+        CLEAN.replace("1E5", "Patient ID,Site,Score\n1E5"),
         "Cohort export, March\n\n" + CLEAN + ",,\n\n",
         " Patient ID , SITE ,Score\n007, NA ,12.5%\n\n1E5,Zürich,NA\n",
         '"","patient_id","site","score"\n"1","007","NA",12.5\n"2","1E5","Zürich",NA\n',
@@ -54,7 +62,11 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
         ("patient_id,site,Site\n1,A,B\n", "`site` twice"),
         ("patient_id,site\n1,A\n2,B,5\n", "row 3: expected 2 cells"),
         ('patient_id,site\n1,"A\n2,B\n', "row 2: expected well-formed CSV"),
-        (CLEAN.encode("cp1252"), "row 3: expected UTF-8"),
+        (CLEAN.encode("utf-16-le"), "binary data"),
+        ("patient_id,site,\n1,A,\n2,B,pos\n", "row 3, column 3, after site: expected a name"),
+        (",patient_id,site\nexclude,1,A\n", "column 1: expected a name"),
+        ("1,A,5\npatient_id,site,x\n2,A,7\n", "row 1: expected only a title above the header"),
+        ("patient_id,site,x\n1,A,5\npatient_id,x,site\n2,7,B\n", "row 3: expected one header"),
     ],
 )
 def test_broken_tables_name_the_cause(tmp_path, text, message):
@@ -93,3 +105,76 @@ def test_one_sites_fractions_among_anothers_percentages_are_named(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["site,score", *rows]))
     percentages(read_table(tmp_path / "a.csv", ("score",)), ["score"], problems := [])
     assert ["at 'B', like fractions" in str(problem) for problem in problems] == [True]
+
+
+def test_a_patient_or_site_with_total_in_its_name_is_no_total(tmp_path):
+    assert len(read(tmp_path, "site,patient_id\nTotal,1\nTotal Care,2\nA,TOTAL-03\nA,Total 4\n").frame) == 4
+
+
+def workbook(path, merged=None, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    if merged:
+        book.worksheets[0].merge_cells(merged)
+    book.save(path)
+    return path
+
+
+NORTH = [("patient_id", "site", "her2"), ("p1", "North", "2+")]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        NORTH,
+        [("Patient", "site", "her2"), ("p2", "West", "3+")],
+        [("Excluded",), ("p1",)],
+        [(0, "negative"), (1, "positive")],
+    ],
+)
+def test_another_sheet_with_data_is_named(tmp_path, other):
+    with pytest.raises(InputError, match="one sheet with data, found 'North' and 'West'"):
+        read_table(workbook(tmp_path / "t.xlsx", North=NORTH, West=other), ("patient_id",))
+
+
+def test_merged_cells_hold_for_their_rows_but_name_only_one_column(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", "B2:B3", S=[*NORTH, ("p2", None, "3+")])
+    assert read_table(path, ("patient_id",)).frame["site"].tolist() == ["North", "North"]
+    path = workbook(tmp_path / "t.xlsx", "C1:D1", S=[NORTH[0], (*NORTH[1], "amplified")])
+    with pytest.raises(InputError, match="column 4, after her2: expected a name for the column, found none over 'ampl"):
+        read_table(path, ("patient_id",))
+
+
+def test_a_formula_without_its_result_is_not_an_empty_cell(tmp_path):
+    with pytest.raises(InputError, match="none in cell C3 of the sheet 'S'"):
+        read_table(workbook(tmp_path / "t.xlsx", S=[*NORTH, ("p2", "North", "=C2")]), ("patient_id",))
+
+
+def test_spellings_of_one_name_meet_and_other_names_do_not():
+    alike = ["St. Mary's", "st marys", "St-Mary’s.", "StMarys", "Śt_Marys"]
+    apart = ["1-12", "11-2", "112", "A+", "A", "東京", "大阪", "काम", "कम"]
+    assert len(set(map(bare, alike))) == 1
+    assert len(set(map(bare, apart))) == len(apart)
+
+
+def dates(tmp_path, *cells):
+    rows = [f'{n},{cell.partition("|")[2] or "A"},"{cell.partition("|")[0]}"' for n, cell in enumerate(cells)]
+    found = read_dates(read(tmp_path, "\n".join(["patient_id,site,date", *rows])), "date", problems := [])
+    return [str(problem) for problem in problems] or found.dt.strftime("%Y-%m-%d").tolist()
+
+
+def test_dates_with_one_reading(tmp_path):
+    cells = ["2024/02/01", "2024-2-1", "1 Feb 2024", "1st February 2024", "Feb 1, 2024", "01-Feb-24", "20240201"]
+    assert dates(tmp_path, *cells, "2024-02-01T09:30:00", "2024.02.01 09:30") == ["2024-02-01"] * 9
+
+
+def test_the_order_of_day_and_month_comes_from_each_sites_own_dates(tmp_path):
+    found = dates(tmp_path, "01/02/2024", "13.02.2024", "01/02/2024|B", "02/13/2024|B")
+    assert found == ["2024-02-01", "2024-02-13", "2024-01-02", "2024-02-13"]
+    for unclear in (["01/02/2024", "13/02/2024|B"], ["13/02/2024", "02/13/2024"], ["13/02/24"]):
+        assert "which number is the month" in dates(tmp_path, *unclear)[0]
+    assert ["the case's date" in said for said in dates(tmp_path, "45323", "", "Feb 2024", "31 Feb 2024")] == [True] * 4

@@ -11,6 +11,7 @@ from PIL import Image
 from mastos.features.bags.fetching import cosines
 from mastos.features.bags.files import read_features, read_header, read_tiles
 from mastos.features.bags.graph_encoder import GraphEncoder
+from mastos.features.bags.kind import BagKind
 from mastos.imaging.stain import find_stains, optical_density
 from mastos.runtime.errors import InputError
 from mastos.tasks.slide_subtype.inputs import header_of
@@ -104,7 +105,12 @@ def test_good_slides_are_finished_beside_bad_ones(encode, tmp_path):
         outcome.err.splitlines(), ["stained tissue", "--mpp", "nothing there", "or finer"], strict=True
     ):
         assert said in line
-    assert {path.name for path in (tmp_path / "bags").iterdir()} == {"good.h5", "good.qc.jpg", "blank.qc.jpg"}
+    assert {path.name for path in (tmp_path / "bags").iterdir()} == {
+        ".gitignore",
+        "good.h5",
+        "good.qc.jpg",
+        "blank.qc.jpg",
+    }
     assert stored(tmp_path / "bags" / "good.h5")[1].tolist() == [[x, y] for y in (256, 512) for x in (256, 512, 768)]
 
 
@@ -112,7 +118,8 @@ def test_a_stated_scale_goes_to_the_slides_that_lack_one(encode, tmp_path):
     slides = [write_svs(tmp_path / f"{name}.svs", PIXELS, mpp) for name, mpp in (("a", 0.25), ("b", None))]
     assert encode(*slides, "--mpp", 0.5).code == 0
     assert [stored(tmp_path / "bags" / f"{name}.h5")[2]["slide_mpp"] for name in "ab"] == [0.25, 0.5]
-    assert encode(slides[0], "--mpp", 0.5).code == 0
+    assert encode(slides[0], "--mpp", 0.5).code == 2
+    assert encode(slides[0], "--mpp", 0.5, "--header-is-wrong").code == 0
     assert stored(tmp_path / "bags" / "a.h5")[2]["slide_mpp"] == 0.5
 
 
@@ -228,7 +235,7 @@ def write_foreign(path, tool, encoder="uni", magnification=20):
 def test_other_tools_bags_come_out_in_level_0_pixels(tmp_path, tool):
     path = write_foreign(tmp_path / "a.h5", tool)
     kind, tiles = read_header(path, 0.25).kind, read_tiles(path, 0.25)
-    assert (kind.tool, kind.features, kind.tile_um) == (tool, 16, 128)
+    assert (kind.tool, kind.features, kind.tile_um) == (tool.replace("CLAM", "unrecorded"), 16, 128)
     assert (tiles.corners.tolist(), tiles.side) == (CORNERS.tolist(), 512)
     assert (read_features(path) == FEATURES).all()
     assert (read_tiles(path, None) is None) == (tool == "STAMP")
@@ -266,3 +273,54 @@ def test_a_faulty_bag_says_what_is_wrong(tmp_path, content, said):
         bag.update(content)
     with pytest.raises(InputError, match=said):
         read_features(tmp_path / "a.h5")
+
+
+def test_arrays_as_scripts_save_them_are_bags(tmp_path):
+    np.save(tmp_path / "bag.npy", FEATURES)
+    np.savez(tmp_path / "named.npz", features=FEATURES, coords=CORNERS)
+    with h5py.File(tmp_path / "batch.h5", "w") as bag:
+        bag.update(features=FEATURES[None], coords=CORNERS[None])
+    torch.save(
+        {"features": torch.tensor(FEATURES), "coords": torch.tensor(CORNERS), "slide": "a"}, tmp_path / "dict.pt"
+    )
+    torch.save(torch.tensor(FEATURES[:, None], requires_grad=True), tmp_path / "grad.pt")
+    for path in tmp_path.iterdir():
+        tiles, kind = read_tiles(path, None), read_header(path).kind
+        assert (read_features(path) == FEATURES).all(), path
+        assert (tiles and tiles.corners.tolist()) == (None if path.stem in ("bag", "grad") else CORNERS.tolist())
+        assert str(kind).startswith("bags from an unrecorded tool (an unrecorded encoder, 16 features")
+    np.save(tmp_path / "pickled.npy", np.array([{}]))
+    with pytest.raises(InputError, match="does not decode"):
+        read_features(tmp_path / "pickled.npy")
+
+
+def test_clams_own_bags_are_read(reference):
+    shapes = [read_features(path).shape for path in sorted((reference / "exports" / "clam").iterdir())]
+    assert shapes == [(7, 1024), (4, 1024), (30, 1024)]
+
+
+def test_a_trident_tile_is_as_large_as_its_slides_scale_makes_it(tmp_path):
+    path = write_foreign(tmp_path / "a.h5", "TRIDENT")
+    coarse, fine, unknown = (read_header(path, mpp).kind for mpp in (0.29, 0.16, None))
+    assert (coarse.tile_um, fine.tile_um, unknown.tile_um) == (512 * 0.29, 512 * 0.16, None)
+    assert (coarse.conflict(fine), coarse.conflict(unknown)) == ("scale", None)
+    row = {"slide_file": str(write_svs(tmp_path / "a.svs", PIXELS, mpp=0.29))}
+    assert header_of(path, row).kind == coarse
+    with pytest.raises(InputError, match=r"within 5% of the header's 0\.29"):
+        header_of(path, row | {"mpp": "0.16"})
+    assert header_of(path, row | {"mpp": "0.16", "header_is_wrong": "true"}).kind == fine
+
+
+def test_a_version_1_bundle_still_takes_the_bags_that_it_was_trained_on(tmp_path):
+    blank = dict.fromkeys(
+        ("encoder", "weights_sha256", "recipe_sha256", "mpp", "tile_px", "tile_um", "stain", "precision")
+    )
+    clam = BagKind.stored(blank | {"tool": "CLAM", "features": 16})
+    trident = BagKind.stored(blank | {"tool": "TRIDENT", "features": 16, "mpp": 0.5, "tile_px": 256, "tile_um": 128})
+    bags = [
+        write_foreign(tmp_path / f"{n}.h5", *own)
+        for n, own in enumerate([["CLAM"], ["TRIDENT"], ["TRIDENT", "uni", 40]])
+    ]
+    kinds = [read_header(path, 0.2).kind for path in bags]
+    assert [clam.conflict(kind) for kind in kinds] == [None, "tool", "tool"]
+    assert [trident.conflict(kind) for kind in kinds] == ["tool", None, "scale"]

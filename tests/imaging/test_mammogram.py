@@ -2,30 +2,20 @@ import errno
 from pathlib import Path
 
 import gdcm
-import highdicom
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.sr.codedict import codes
 
-from mastos.imaging.mammogram import read_mammogram, read_mask
+from mastos.imaging.mammogram import read_mammogram
 from mastos.runtime.errors import InputError
-from tests.support.images import dicom, mass, save, save_dicom
+from tests.support.images import dicom, mass, save, save_dicom, save_itk
 
 IMAGE, MASK = mass()
 STORED = np.rint(IMAGE * 4095).astype(np.uint16)
 SCALE = (0.2, 0.2)
-
-
-def save_itk(path, pixels, spacing=(0.2, 0.2), origin=None):
-    image = SimpleITK.GetImageFromArray(pixels)
-    image.SetSpacing(spacing)
-    image.SetOrigin(origin or (0,) * pixels.ndim)
-    SimpleITK.WriteImage(image, path)
-    return path
 
 
 def assert_is_the_image(mammogram):
@@ -179,69 +169,74 @@ def test_a_failing_disk_is_not_bad_input(tmp_path, monkeypatch):
         read_mammogram(path, SCALE)
 
 
-@pytest.fixture
-def image(tmp_path):
-    return read_mammogram(save_itk(tmp_path / "image.nrrd", STORED))
+def item(**tags):
+    (dataset := Dataset()).update(tags)
+    return dataset
 
 
-@pytest.mark.parametrize("value", [1, 255])
-def test_masks_of_either_convention(tmp_path, image, value):
-    assert (read_mask(save(tmp_path / "m.png", MASK.astype(np.uint8) * value), image) == MASK).all()
-    assert (read_mask(save_itk(tmp_path / "m.nii", MASK.astype(np.uint8) * value), image) == MASK).all()
+def read_tagged(tmp_path, pixels=STORED, photometric="MONOCHROME2", **tags):
+    return read_mammogram(save_dicom(tmp_path / "a.dcm", dicom(pixels, photometric, **tags)))
 
 
-def test_masks_that_cannot_be_right_are_refused(tmp_path, image):
-    mask = MASK.astype(np.uint8)
-    for message, path in {
-        "an empty one": save(tmp_path / "a.png", mask * 0),
-        "250 × 200 px, like its image, found 200 × 250": save(tmp_path / "b.png", mask.T),
-        "3 values": save(tmp_path / "c.png", mask + np.roll(mask, 5, axis=0)),
-        "corners": save(tmp_path / "d.png", 1 - mask),
-        "found 0.1 mm": save_itk(tmp_path / "e.nrrd", mask, (0.1, 0.1)),
-        "origin": save_itk(tmp_path / "f.nrrd", mask, origin=(5, 0)),
-    }.items():
-        with pytest.raises(InputError, match=message):
-            read_mask(path, image)
+def test_a_dicom_file_needs_neither_preamble_nor_suffix(tmp_path):
+    dataset = dicom(STORED)
+    del dataset.file_meta
+    dataset.save_as(tmp_path / "IM000002", implicit_vr=True)
+    assert b"DICM" not in (tmp_path / "IM000002").read_bytes()[:200]
+    assert_is_the_image(read_mammogram(tmp_path / "IM000002"))
 
 
-@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
-def test_dicom_seg_written_by_highdicom(tmp_path, kind):
-    blank = dict.fromkeys(
-        ["PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime", "AccessionNumber"], ""
+def test_empty_tags_say_nothing(tmp_path):
+    window = {"WindowCenter": 2048, "WindowWidth": 4096}
+    assert_is_the_image(read_tagged(tmp_path, **window, VOILUTFunction="", RescaleSlope=None, RescaleIntercept=None))
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize("values", [(4000,), (3990, 4000), (4000, 3990)])
+def test_padding_is_black_and_sets_no_grey_level(tmp_path, photometric, values):
+    shown = STORED // 2
+    padded = np.pad(shown if photometric == "MONOCHROME2" else 2047 - shown, 6, constant_values=min(values))
+    padded[0] = max(values)
+    dataset = dicom(padded, photometric)
+    for keyword, value in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), values, strict=False):
+        dataset.add_new(keyword, "US", value)
+    read = read_mammogram(save_dicom(tmp_path / "a.dcm", dataset))
+    np.testing.assert_allclose(read.pixels, np.pad(shown, 6) / 2047, atol=1e-6)
+
+
+@pytest.mark.parametrize("groups", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_a_generated_2d_view_has_its_spacing_and_window_in_functional_groups(tmp_path, groups):
+    stated = item(
+        PixelMeasuresSequence=[item(PixelSpacing=[0.11, 0.11])],
+        FrameVOILUTSequence=[item(WindowCenter=2000.5, WindowWidth=1001)],
     )
-    ids = {"StudyInstanceUID": "1.2.3", "SeriesInstanceUID": "1.2.4", "PatientID": "synthetic", "PatientName": "A^B"}
-    source = dicom(STORED, PatientOrientation=["A", "R"], **blank, **ids)
-    masks = [MASK, np.roll(MASK, 80, axis=1)]
-    highdicom.seg.Segmentation(
-        [source],
-        np.stack(masks, axis=-1)[None].astype(np.uint8),
-        kind,
-        [highdicom.seg.SegmentDescription(n, "mass", codes.SCT.Tissue, codes.SCT.Mass, "MANUAL") for n in (1, 2)],
-        *("1.2.5", 1, "1.2.6", 1, "test", "test", "1", "1"),
-    ).save_as(tmp_path / "seg.dcm")
-    image = read_mammogram(save_dicom(tmp_path / "a.dcm", source))
-    for number, mask in enumerate(masks, 1):
-        assert (read_mask(tmp_path / "seg.dcm", image, number) == mask).all()
-    with pytest.raises(InputError, match="segments 1, 2"):
-        read_mask(tmp_path / "seg.dcm", image)
-    with pytest.raises(InputError, match="none that refers to it"):
-        read_mask(tmp_path / "seg.dcm", read_mammogram(save_dicom(tmp_path / "b.dcm", dicom(STORED))), 1)
+    kind = {
+        "SOPClassUID": uid.BreastTomosynthesisImageStorage,
+        "ImageType": ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"],
+    }
+    read = read_tagged(tmp_path, ImagerPixelSpacing=None, NumberOfFrames=1, **kind, **{groups: [stated]})
+    assert read.spacing_mm == (0.11, 0.11)
+    np.testing.assert_allclose(read.pixels, np.clip((STORED - 1500.0) / 1000, 0, 1), atol=1e-6)
 
 
-def test_a_real_seg_gives_the_frame_that_refers_to_the_image(reference, tmp_path):
-    path = reference / "mammograms" / "dicom" / "liver.dcm"
-    seg = pydicom.dcmread(path)
-    source = seg.PerFrameFunctionalGroupsSequence[2].DerivationImageSequence[0].SourceImageSequence[0]
-    image = dicom(np.eye(512), SOPInstanceUID=source.ReferencedSOPInstanceUID)
-    assert (read_mask(path, read_mammogram(save_dicom(tmp_path / "a.dcm", image))) == seg.pixel_array[2]).all()
+def test_source_distances_give_the_magnification_and_an_unknown_one_is_refused(tmp_path):
+    distances = {"DistanceSourceToDetector": 648, "DistanceSourceToPatient": 360}
+    assert read_tagged(tmp_path, **distances).spacing_mm == pytest.approx((0.2 / 1.8, 0.2 / 1.8))
+    magnified = {"ViewCodeSequence": [item(ViewModifierCodeSequence=[item(CodeValue="399163009")])]}
+    for tags, said in [
+        (magnified, "does not say by how much"),
+        (distances | {"EstimatedRadiographicMagnificationFactor": 1}, "source distances that give 1.8"),
+    ]:
+        with pytest.raises(InputError, match=said):
+            read_tagged(tmp_path, **tags)
+        assert read_mammogram(tmp_path / "a.dcm", (0.11, 0.11)).flags == []
 
 
-def test_a_mirrored_mask_is_refused_on_an_image_without_axes(tmp_path):
-    image = read_mammogram(save(tmp_path / "a.png", STORED), SCALE)
-    mask = SimpleITK.GetImageFromArray(MASK.astype(np.uint8))
-    mask.SetDirection((-1, 0, 0, -1))
-    SimpleITK.WriteImage(mask, tmp_path / "nibabel.nii")
-    assert (read_mask(tmp_path / "nibabel.nii", image) == MASK).all()
-    SimpleITK.WriteImage(SimpleITK.Flip(mask, [False, True]), tmp_path / "mirrored.nii")
-    with pytest.raises(InputError, match="direction"):
-        read_mask(tmp_path / "mirrored.nii", image)
+def test_burned_in_text_and_an_overruled_spacing_are_flagged(tmp_path):
+    assert (
+        read_tagged(tmp_path, BurnedInAnnotation="NO").flags
+        == read_mammogram(tmp_path / "a.dcm", (0.205, 0.205)).flags
+        == []
+    )
+    assert "stated 0.1 mm, where the header has 0.2" in read_mammogram(tmp_path / "a.dcm", (0.1, 0.1)).flags[0]
+    assert "burned into" in read_tagged(tmp_path, BurnedInAnnotation="YES").flags[0]

@@ -212,3 +212,21 @@ def test_promotion_in_ci_refuses_the_embedded_registry(study, mastos, monkeypatc
     done = mastos("promote", TASK)
     assert (done.code, champion(study)) == (2, 1)
     assert "MLFLOW_TRACKING_URI" in done.err
+
+
+def test_dvc_gc_cannot_take_the_list_of_the_champions_patients(study, mastos):
+    study.run("dvc", "gc", "--workspace", "--force")
+    shutil.move(study.root / "champions", study.root.parent / "aside")
+    assert "can only favour the champion" in mastos("gate").out
+    shutil.move(study.root.parent / "aside", study.root / "champions")
+    assert (mastos("promote", TASK).code, champion(study)) == (0, 2)
+    assert "Leaves out 40 cases that the champion was trained on" in json.dumps(study.json("gate/verdict.json"))
+    assert study.run("git", "status", "--short") == ""
+
+
+def test_a_study_keeps_its_champion_in_a_folder_of_any_name(crowned, tmp_path, mastos, monkeypatch):
+    study = crowned.copy(tmp_path / "a%20b? #1")
+    monkeypatch.chdir(study.root)
+    assert "is now version 2" in mastos("promote", TASK).out
+    assert mastos("predict", TASK, study.data / "cases.csv", "--out", "results").code == 0
+    assert list(tmp_path.iterdir()) == [study.root]

@@ -41,3 +41,13 @@ def test_workers_keep_the_order_and_their_death_is_a_fault_of_the_machine(monkey
     assert run_each(abs, [-3, 2, -1, 0], "test") == [3, 2, 1, 0]
     with pytest.raises(MachineError, match="worker process died"):
         run_each(os._exit, [1, 1], "test")
+
+
+def test_content_reaches_the_disk_before_its_name_does(tmp_path, monkeypatch):
+    synced, target = [], tmp_path / "folder"
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, target.exists())))
+    with atomic(target) as temporary:
+        temporary.mkdir()
+        (temporary / "a").write_text("new")
+    inner, folder, parent = (path.stat().st_ino for path in (target / "a", target, tmp_path))
+    assert synced == [(inner, False), (folder, False), (parent, True)]

@@ -1,4 +1,5 @@
 import numpy as np
+import SimpleITK
 from PIL import Image
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
@@ -37,3 +38,11 @@ def save_dicom(path, dataset):
 
 def dice(first, second):
     return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def save_itk(path, pixels, spacing=(0.2, 0.2), origin=None):
+    image = SimpleITK.GetImageFromArray(pixels)
+    image.SetSpacing(spacing)
+    image.SetOrigin(origin or (0,) * pixels.ndim)
+    SimpleITK.WriteImage(image, path)
+    return path

@@ -1,8 +1,10 @@
 """Synthetic slides whose truth is known."""
 
 import json
+import zlib
 
 import numpy as np
+import shapely
 import tifffile
 from PIL import Image
 from scipy import ndimage
@@ -87,3 +89,48 @@ def write_encoder(folder, architecture="test_resnet", seed=0, **arguments):
     (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": config}))
     save_file(network.state_dict(), folder / "model.safetensors")
     return network
+
+
+def named(name, x, y, width, height, class_name=None):
+    feature = outline(x, y, width, height, class_name)
+    feature["properties"]["name"] = name
+    return feature
+
+
+def line(points, class_name=None):
+    return outline(0, 0, 1, 1, class_name) | {"geometry": {"type": "LineString", "coordinates": points}}
+
+
+def core(name, x, y, width, height, case_id=None, missing=False):
+    feature = named(name, x, y, width, height)
+    feature["properties"] |= {"objectType": "tmaCore", "isMissing": missing}
+    feature["properties"] |= {"metadata": {"Case ID": case_id}} if case_id else {}
+    return feature
+
+
+def write_sparse_tiff(path, pixels, x, y, mpp=0.5):
+    """A generic TIFF whose tiles above and left of the pixels were never written. `x` and `y` are whole tiles."""
+    whole = on_glass(y + pixels.shape[0], x + pixels.shape[1], (x, y, pixels))
+    tiles = (
+        zlib.compress(whole[top : top + 256, left : left + 256].tobytes()) if top >= y and left >= x else b""
+        for top in range(0, whole.shape[0], 256)
+        for left in range(0, whole.shape[1], 256)
+    )
+    scale = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"}
+    layout = {"shape": whole.shape, "dtype": np.uint8, "tile": (256, 256), "compression": "zlib", "metadata": None}
+    tifffile.imwrite(path, tiles, **layout, **scale)
+    return path
+
+
+def as_qupath_reads(path):
+    """The file's features, once they have met the conditions of QuPath's own parser."""
+    features = json.loads(path.read_text())["features"]
+    for feature in features:
+        assert feature["properties"]["objectType"] in ("annotation", "detection", "tile")
+        assert "coordinates" in feature["geometry"]
+        geometry = shapely.geometry.shape(feature["geometry"])
+        assert geometry.is_valid
+        assert not geometry.is_empty
+        if "classification" in feature["properties"]:
+            assert [type(channel) for channel in feature["properties"]["classification"]["color"]] == [int] * 3
+    return features

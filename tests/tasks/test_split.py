@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mastos.cohort.cases import read_cases
+from mastos.tasks.ki67.inputs import read_inputs
 from tests.support.studies import TABLE_STUDY, TASK, Study, write_feature_cohort
 
 
@@ -192,3 +194,25 @@ def test_check_finds_a_policy_that_does_not_fit_the_cases(study, cases, mastos):
     checks = ["check: icc", "check: auroc, class: tnbc", "check: auroc, by: scaner", "check: auroc, by: scanner"]
     study.policy.write_text("checks:\n" + "".join(f"  - {{{check}, at_least: 0.7}}\n" for check in checks))
     assert "4 problems" in mastos("check").err
+
+
+def test_a_site_that_is_spelt_with_other_punctuation_is_refused(cases, split):
+    cases.loc[30:, "site"] = "C."
+    assert "'C' and 'C.'" in split(cases).err
+
+
+def test_grades_are_read_in_any_task_whose_classes_are_grades(study, cases, split):
+    study.set({"classes": ["grade_2", "grade_3"]})
+    cases["label"] = ["2", "III", "G2", "3"] * 9
+    cases.loc[0, "label"] = "1"
+    done = split(cases)
+    assert done.development["label"].value_counts().to_dict() == {"grade_2": 11, "grade_3": 12}
+    assert study.json("manifests/summary.json")["excluded"] == {"grade 1": 1}
+
+
+def test_a_ki67_table_may_have_a_row_for_each_reader(tmp_path):
+    rows = ["1,1,A,a.svs,Dr A,10", "1,1,A,a.svs,B,12", "1,1,A,b.svs,Dr A,10", "2,2,A,c.svs,B,<5"]
+    (tmp_path / "cases.csv").write_text("\n".join(["case_id,patient_id,site,file,reader,score", *rows]))
+    inputs = read_inputs(read_cases(tmp_path, ()).table, problems := [])
+    assert inputs[["reader_dr_a", "reader_b"]].to_numpy().tolist() == [["10", "12"], ["10", ""], ["", "2.5"]]
+    assert problems == []

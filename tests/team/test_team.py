@@ -65,12 +65,16 @@ def test_one_pushes_and_another_pulls_gates_promotes_and_serves(s3, mlflow_serve
     write_feature_cohort(first.data, {"A": 60, "B": 20, "C": 200})
     first.repro()
     first.run("mastos", "promote")
+    trained_on = first.json("model/bundle.json")["provenance"]["development_md5"]
     first.run("dvc", "push")
     first.commit("base")
     first.set({"external_sites": ["B", "C"]})
     first.repro()
     first.run("dvc", "push")
     first.commit("candidate")
+    # Collecting garbage leaves Mastos's own copy of the champion's manifest, which must serve without DVC's.
+    first.run("dvc", "gc", "--all-commits", "--cloud", "--force")
+    (tmp_path / "s3" / "bucket" / "trial" / "files" / "md5" / trained_on[:2] / trained_on[2:]).unlink()
     assert "SECRET" not in first.run("git", "log", "--patch")
 
     first.run("git", "clone", ".", str(tmp_path / "clone"))

@@ -3,6 +3,7 @@ import shutil
 import sys
 from types import SimpleNamespace
 
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
@@ -243,3 +244,36 @@ def test_kfb_goes_through_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "kfbslide", SimpleNamespace(OpenSlide=openslide.OpenSlide))
     with open_slide(path) as slide:
         assert (whole(slide) == PIXELS).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("a.vsi", "Olympus VSI.*bioformats2raw"),
+        ("a.CZI", "Zeiss CZI.*raw2ometiff"),
+        ("a.isyntax", "iSyntax.*isyntax2raw"),
+    ],
+)
+def test_formats_that_need_converting_are_refused_by_name(tmp_path, name, said):
+    tifffile.imwrite(tmp_path / name, PIXELS)
+    with pytest.raises(InputError, match=said), open_slide(tmp_path / name, 0.5):
+        pass
+
+
+def test_deep_pixels_come_back_as_their_8_bits_whatever_the_padding_or_order(tmp_path):
+    deep = PIXELS.astype(np.uint16) << 4
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    tifffile.imwrite(tmp_path / "padded.tif", np.pad(deep, ((0, 99), (0, 0), (0, 0)), constant_values=65535))
+    tifffile.imwrite(tmp_path / "high.ome.tif", deep << 4, metadata={"SignificantBits": 12})
+    planes = {"photometric": "minisblack", "metadata": {"axes": "CYX", "Channel": {"Name": ["Blue", "Green", "Red"]}}}
+    tifffile.imwrite(tmp_path / "bgr.ome.tif", np.moveaxis(deep, 2, 0)[::-1], **planes)
+    for path in tmp_path.iterdir():
+        with open_slide(path, 0.5) as slide:
+            assert (whole(slide)[:512] == PIXELS).all(), path
+
+
+def test_three_fluorescence_channels_are_not_taken_for_colour(tmp_path):
+    planes = {"photometric": "minisblack", "metadata": {"axes": "CYX", "Channel": {"Name": ["DAPI", "FITC", "Cy5"]}}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", np.moveaxis(PIXELS.astype(np.uint16) << 8, 2, 0), **planes)
+    with pytest.raises(InputError, match="fluorescence channels"), open_slide(tmp_path / "a.ome.tif", 0.5):
+        pass

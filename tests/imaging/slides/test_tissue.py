@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,13 +5,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mastos.imaging.slides.opening import open_slide
-from mastos.imaging.outlines.region import read_region
 from mastos.imaging.slides.slide import Overview
 from mastos.imaging.slides.source import Box
 from mastos.imaging.slides.tiles import tiles_over
 from mastos.imaging.slides.tissue import find_tissue
 from mastos.runtime.errors import InputError
-from tests.support.slides import GLASS, on_glass, outline, tissue, write_geojson
+from tests.support.slides import GLASS, on_glass, tissue
 
 
 def found_in(tmp_path, pixels, mpp=8, **options):
@@ -117,46 +114,3 @@ def test_tiles_cover_the_tissue_once_and_stay_on_the_grid(x, y, side, seed):
     assert (
         {cell for cell, own in grid.items() if own > 0.7} <= kept <= {cell for cell, own in grid.items() if own > 0.3}
     )
-
-
-BOUNDS = Box(5000, 5000, 1000, 1000)
-
-
-@pytest.mark.parametrize(
-    ("features", "area"),
-    [
-        ([outline(0, 0, 100, 100), outline(50, 0, 100, 100)], 15_000),
-        (
-            [outline(0, 0, 100, 100, "Tumor"), outline(0, 0, 900, 900, "Region*"), outline(500, 0, 50, 50, "Stroma")],
-            10_000,
-        ),
-        ([outline(0, 0, 100, 100, "Tumour"), outline(0, 0, 10, 10, "Necrosis")], 9_900),
-        ([outline(10, 10, 100, 100, "Tumor"), outline(0, 0, 500, 500, "Stroma")], 10_000),
-        ([outline(0, 0, 100, 100, "Region*"), outline(0, 0, 10, 10, "Tumor necrosis")], 9_900),
-        ([outline(0, 0, 100, 100), outline(0, 0, 10, 10, "IDC")], 100),
-        ([outline(0, 0, 100, 100, "Ignore*")], 990_000),
-        ([outline(0, 0, 100, 100), outline(300, 300, 20, 20, "Tumor", "detection")], 10_000),
-    ],
-)
-def test_a_region_follows_qupaths_classes(tmp_path, features, area):
-    assert read_region(write_geojson(tmp_path / "a.geojson", *features), BOUNDS).area == area
-
-
-def test_a_region_may_be_a_list_a_feature_or_a_geometry(tmp_path):
-    for stored in ([outline(0, 0, 10, 10)], outline(0, 0, 10, 10), outline(0, 0, 10, 10)["geometry"]):
-        (tmp_path / "a.json").write_text("\ufeff" + json.dumps(stored))
-        assert read_region(tmp_path / "a.json", BOUNDS).area == 100
-
-
-@pytest.mark.parametrize(
-    ("features", "said"),
-    [
-        ([], "no polygon"),
-        ([outline(4000, 0, 100, 100)], "belongs to this slide"),
-        ([outline(0, 0, 9, 9, "Zone 2")], "Zone 2"),
-        ([{}], "object 1"),
-    ],
-)
-def test_an_unclear_region_is_refused(tmp_path, features, said):
-    with pytest.raises(InputError, match=said):
-        read_region(write_geojson(tmp_path / "a.geojson", *features), BOUNDS)

@@ -9,7 +9,7 @@ import timm
 from timm.models._hub import save_for_hf
 
 from mastos.demo.ki67 import SITES, write_cohort
-from mastos.imaging.outlines.qupath import read_shapes
+from mastos.imaging.outlines.qupath import read_geojson
 from mastos.tasks.fingerprint import PACKAGE, code_fingerprint
 from tests.support.cascade import BACKBONES, SWIN, TINY
 from tests.support.studies import Study, stages_of
@@ -42,7 +42,7 @@ def test_from_marked_points_to_a_verdict_and_outlines(tmp_path, mastos, small_en
     new = pd.read_csv(tmp_path / "new" / "predictions.csv").iloc[0]
     assert new["score"] == study.table("predictions.csv").set_index("case_id").loc[slide.stem, "score"]
     (found,) = (tmp_path / "new" / "overlays").glob("*.geojson")
-    nuclei = [shape.geometry for shape in read_shapes(found) if shape.is_detection]
+    nuclei = [shape.geometry for shape in read_geojson(found).shapes if shape.is_detection]
     assert len(nuclei) == new["positive_cells"] + new["negative_cells"]
     assert 25 < np.median(shapely.area(nuclei)) * SITES[2].mpp ** 2 < 60
 
