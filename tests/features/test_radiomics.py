@@ -86,9 +86,8 @@ def test_our_extraction_of_a_slice_is_that_of_plain_pyradiomics(reference):
 def measure(tmp_path, mastos):
     def run(pixels, mask, pixel_mm, *options):
         image, mask = save(tmp_path / "image.png", pixels), save(tmp_path / "mask.png", mask)
-        done = mastos(
-            "radiomics", image, "--mask", mask, "--spacing-mm", pixel_mm, "--out", tmp_path / "f.csv", *options
-        )
+        out = ("--out", tmp_path / "f.csv", "--overwrite")
+        done = mastos("radiomics", image, "--mask", mask, "--spacing-mm", pixel_mm, *out, *options)
         assert (done.code, done.err) == (0, "")
         ((_, row),) = pd.read_csv(tmp_path / "f.csv").iterrows()
         return row

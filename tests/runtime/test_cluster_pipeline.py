@@ -123,7 +123,8 @@ def test_the_bags_equal_the_local_ones_though_a_worker_is_killed(dask, tmp_path,
         killed = pool.submit(kill_one_that_is_encoding)
         remote = mastos("encode", *slides, "--encoder", small_encoder, "--out", "remote")
     assert (killed.result(), local.code, remote.code, "stained tissue" in remote.err) == (-9, 2, 2, True)
-    assert sorted(path.name for path in (tmp_path / "remote").glob("[!.]*")) == sorted(os.listdir("local"))  # noqa: PTH208
+    here, there = ({path.name for path in (tmp_path / name).glob("[!.]*")} for name in ("local", "remote"))
+    assert there == here
     for name in ("0.h5", "1.h5", "2.h5"):
         with h5py.File(tmp_path / "local" / name) as one, h5py.File(tmp_path / "remote" / name) as other:
             assert all(np.array_equal(one[part], other[part]) for part in ("features", "coords"))

@@ -115,7 +115,7 @@ def test_predict_on_a_table_gives_the_validated_predictions(study, mastos, tmp_p
 
 def test_predict_on_files_with_a_mask_or_a_box(study, mastos, tmp_path):
     image, mask = sorted((study.data / "east").glob("*002*"))[::-1]
-    command = ("predict", TASK, image, "--model", study.outputs / "model", "--out", tmp_path)
+    command = ("predict", TASK, image, "--model", study.outputs / "model", "--out", tmp_path, "--overwrite")
     assert "--spacing-mm" in mastos(*command, "--mask", mask).err
     assert "a mask, a box or a seed point" in mastos(*command, "--spacing-mm", 0.3).err
     assert mastos(*command, "--box", "40,80,80,80", "--spacing-mm", 0.3).code == 0

@@ -21,7 +21,7 @@ from mastos.view.sources import open_source
 from tests.support.images import dicom, mass, save, save_dicom
 from tests.support.nuclei import planted
 from tests.support.slides import on_glass, tissue, write_svs
-from tests.view.test_reviews import Tab
+from tests.support.viewer import Tab
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
@@ -19,40 +18,13 @@ from mastos.imaging.nuclei.cells import Cells
 from mastos.imaging.slides.opening import open_slide
 from mastos.tasks.ki67.counts import Counted
 from mastos.view.counts import Corrected
-from mastos.view.desk import Desk
 from mastos.view.journal import Event, Reviewer
-from mastos.view.server import make_app
-from mastos.view.sources import open_source
 from tests.support.nuclei import planted, points
 from tests.support.slides import outline, write_geojson, write_leica, write_svs
 from tests.support.studies import Study
+from tests.support.viewer import Tab
 
 PIXELS, CENTRES, POSITIVE = planted(300, 200)
-HERE = {"Origin": "http://localhost"}
-
-
-class Tab:
-    def __init__(self, folder, name="Test", aided=True, case=0):
-        self.client = make_app(Desk(open_source(folder), Reviewer(name, aided)), "token").test_client()
-        self.session, self.case = self.get("session").json, self.get("cases").json[case]["key"]
-        self.picture = self.now["pictures"][0]["key"]
-
-    def get(self, path, **options):
-        return self.client.get(f"/token/{path}", **options)
-
-    def of_picture(self, path):
-        return self.get(f"cases/{self.case}/{self.picture}/{path}")
-
-    @property
-    def now(self):
-        return self.get(f"cases/{self.case}").json
-
-    def send(self, kind, id_=None, headers=HERE, **facts):
-        body = {"id": id_ or uuid.uuid4().hex, "tab": str(id(self)), "case": self.case, "subject": self.picture}
-        return self.client.post("/token/events", json=body | {"edit": {"kind": kind, **facts}}, headers=headers)
-
-    def sign(self, **facts):
-        assert (answer := self.send("sign", revision=self.now["revision"], **facts)).status_code == 200, answer.text
 
 
 def ring(left, top, right, bottom):
@@ -255,7 +227,7 @@ def test_a_case_id_that_is_used_again_drops_no_correction(tmp_path, mastos):
     for batch in range(2):
         (tmp_path / str(batch)).mkdir()
         slide = write_svs(tmp_path / str(batch) / "a.svs", planted(100, 100, seed=batch)[0])
-        mastos("predict", "ki67", slide, "--model", "deconvolution", "--out", tmp_path / "out")
+        mastos("predict", "ki67", slide, "--model", "deconvolution", "--out", tmp_path / "out", "--overwrite")
         Tab(tmp_path / "out").sign()
     assert exported(mastos, tmp_path / "out")[1]["file_sha256"].nunique() == 2
 

@@ -15,6 +15,7 @@ from mastos.runtime.errors import InputError
 from mastos.tasks.ki67.inputs import marks_of
 from mastos.tasks.slides import slide_input
 from tests.support.nuclei import planted, points
+from tests.support.outlines import asap, corners, imagescope
 from tests.support.slides import (
     as_qupath_reads,
     core,
@@ -28,7 +29,7 @@ from tests.support.slides import (
     write_svs,
 )
 from tests.support.studies import Study
-from tests.view.test_reviews import Tab
+from tests.support.viewer import Tab
 
 (LEFT, LEFT_CELLS, LEFT_POSITIVE), (RIGHT, RIGHT_CELLS, RIGHT_POSITIVE) = (
     planted(150, 150, share=share, seed=seed) for seed, share in enumerate((0.05, 0.7))
@@ -69,7 +70,6 @@ def test_only_the_tumour_is_scored(predict, features):
 
 
 def test_xml_gives_the_same_score(predict, tmp_path):
-    from tests.imaging.outlines.test_region import asap, corners, imagescope
 
     for path in (
         imagescope(tmp_path / "a.xml", ("Tumor", [corners(*ONE)])),
