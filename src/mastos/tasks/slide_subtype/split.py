@@ -23,7 +23,8 @@ def check(study_task: StudyTask) -> splitting.Checked:
         try:
             kind = one_kind(kinds_of(inputs, planned_kind(params.encoder, params.tiles)), table.path)
             if kind and not (kind.encoder and kind.tile_um):
-                print(f"These are {kind}. Fill in the `encoder` and `mpp` columns, so that unlike bags are refused.")
+                unknown = [name for name, known in (("`encoder`", kind.encoder), ("`mpp`", kind.tile_um)) if not known]
+                print(f"These are {kind}. Fill in {' and '.join(unknown)}, so that unlike bags are refused.")
         except InputError as error:
             problems += error.problems
         return inputs
