@@ -1,3 +1,5 @@
+import os
+
 import pandas as pd
 import pytest
 
@@ -131,6 +133,14 @@ AMPLIFIED, NOT, UNSETTLED = "her2_enriched", "tnbc", ""
         ("FISH,FISH ratio", ["2+,positive,1.7", "2+,,2.2"], [AMPLIFIED, AMPLIFIED]),
         ("FISH,SISH", ["2+,pos,", "2+,,neg", "2+,pos,neg"], [AMPLIFIED, NOT, UNSETTLED]),
         ("FISH ratio,HER2 copies", ["2+,2.5,8", "2+,1.5,7.1", "2+,2.2,5"], [AMPLIFIED, UNSETTLED, AMPLIFIED]),
+        ("FISHratio", ["2+,2.4", "3+,1.1"], [AMPLIFIED, NOT]),
+        ("In situ hybridisation", ["2+,pos (group 1)", "3+,no amplification detected"], [AMPLIFIED, NOT]),
+        ("Ergebnis", ["2+,amplified", "2+,not amplified", "0,"], [AMPLIFIED, NOT, NOT]),
+        ("FISH HER2 per cell", ["2+,2.1", "2+,8.3"], [NOT, AMPLIFIED]),
+        ("FISH HER2 signals/CEP17 signals", ["2+,2.1", "2+,1.3"], [AMPLIFIED, NOT]),
+        ("FISH ratio,FISH CEP17", ["2+,1.1,2.4", "3+,,1.8"], [NOT, AMPLIFIED]),
+        ("HER2 HercepTest,Herceptin cycles", ["2+,2,18", "3+,3,1", "0,1,4"], [UNSETTLED, AMPLIFIED, NOT]),
+        ("Amputation,EBER ISH,HER2 sample date", ["0,yes,neg,2024-01-05", "3+,no,neg,"], [NOT, AMPLIFIED]),
         ("FGFR1,Nodes,Size", ["1+,amplified,pos,2.5"], [NOT]),
         ("x", ["ultralow,", "1+ (low)", "HER2-low", "0 (ultralow)"], [NOT] * 4),
         ("x", ["2+ FISH neg", '"2+, ISH amplified"', "2+ (FISH pending)"], [NOT, AMPLIFIED, UNSETTLED]),
@@ -150,6 +160,13 @@ def test_an_ish_column_is_known_by_its_values(label_text, header, cells, expecte
         ("Comment", ["1+,FISH amplified", "0,second opinion"], "among other text"),
         ("Reflex", ["2+,pos", "2+,neg", "0,", "3+,"], "whose IHC is 2+"),
         ("HER2 final", ["1+,pos", "0,neg"], "contradict the column"),
+        ("FISH status", ["2+,yes", "3+,no"], "whether the test was done"),
+        ("11q13", ["0,amplified", "3+,not amplified"], "another test's"),
+        ("FISH polysomy 17", ["2+,pos", "2+,neg"], "another test's"),
+        ("ISH mean HER2", ["2+,2.4", "2+,8.1"], "ratios or copies"),
+        ("Ratio", ["2+,0.1", "3+,0.25"], "too low to be HER2/CEP17"),
+        ("Result 2", ["1+,3.4", "3+,1.1"], "may be HER2/CEP17 ratios"),
+        ("Confirmation", ["2+,pos", "3+,neg"], "contradict the column"),
         ("HER2 second", ["1+,2.7", "0,1.1"], "may be HER2/CEP17 ratios"),
     ],
 )
@@ -159,7 +176,7 @@ def test_a_column_that_may_be_ish_is_named_in_a_refusal(label_text, header, cell
     assert cause in said
 
 
-@pytest.mark.parametrize("by", ["site", "Hospital"])
+@pytest.mark.parametrize("by", ["site", "Hospital", "Referring hospital", "Cohort"])
 @pytest.mark.parametrize(
     ("west", "column", "cause"),
     [
@@ -177,6 +194,29 @@ def test_a_coding_is_judged_at_each_site(label_text, by, west, column, cause):
     said = label_text(f"patient_id,{by},er,pr,her2,ki67", *rows)
     assert f"column {column}: expected results with one reading at {by} 'W'" in said
     assert cause in said
+
+
+def test_exports_that_were_joined_are_judged_one_by_one(label_text):
+    header = "patient_id,er,pr,her2,ki67"
+    said = label_text(header, "1,90,80,0,10", header, "2,8,0,0,10", "3,2,0,0,30")
+    assert "column er: expected results with one reading under the header in row 3" in said
+
+
+def test_other_scores_may_be_ranges_and_must_spell_the_site_alike(label_text, tmp_path):
+    lines, options = (
+        ("patient_id,site,er,pr,her2", *(f"{n},west,90,90,0" for n in "123")),
+        ["--ki67", tmp_path / "s.csv"],
+    )
+    (tmp_path / "s.csv").write_text("patient_id,site,score\n1,west,<5\n2,west,20-25\n3,west,10-20%\n")
+    assert label_text(*lines, options=options) == ["luminal_a", "luminal_b", UNSETTLED]
+    (tmp_path / "s.csv").write_text("patient_id,site,score\n1,west,5\n2,west.,25\n")
+    assert "the site as in.csv spells it, found 'west.'" in label_text(*lines, options=options)
+
+
+def test_a_pipe_is_not_replaced_by_a_file(label_text, tmp_path):
+    os.mkfifo(tmp_path / "out.csv")
+    assert "a folder, pipe or device" in label_text("patient_id,er,pr,her2", "1,0,0,0")
+    assert (tmp_path / "out.csv").is_fifo()
 
 
 def test_a_dash_and_a_plus_mean_what_their_own_site_means_by_them(label_text):
@@ -202,8 +242,9 @@ def test_a_corrected_file_is_replaced_only_when_asked(label_text, tmp_path):
     assert label_text(*lines, options=["--overwrite"]) == ["tnbc"]
 
 
-def test_a_lone_plus_among_plus_scores_is_not_taken_for_positive(label):
-    assert label(["neg,neg,+,,", "neg,neg,+++,,"])["subtype"].tolist() == ["", "her2_enriched"]
+@pytest.mark.parametrize("three", ["+++", "3+"])
+def test_a_lone_plus_among_scores_is_not_taken_for_positive(label, three):
+    assert label(["neg,neg,+,,", f"neg,neg,{three},,"])["subtype"].tolist() == ["", "her2_enriched"]
 
 
 def test_tcga_receptors_give_the_counts_of_a_plain_filter(reference, tmp_path, mastos):

@@ -29,6 +29,7 @@ def read(tmp_path, text):
         CLEAN.replace("score", "Score (%)"),
         CLEAN + "Total,2,12.5\n",
         CLEAN + ",Zürich Total,12.5\nn = 2,,\nMean,,12.5\n",
+        CLEAN + "Zürich Total,,12.5\nTotal number of patients,2,\nMean (SD),,12.5 (3)\n",
         CLEAN.replace("1E5", "Patient ID,Site,Score\n1E5"),
         "Cohort export, March\n\n" + CLEAN + ",,\n\n",
         " Patient ID , SITE ,Score\n007, NA ,12.5%\n\n1E5,Zürich,NA\n",
@@ -108,7 +109,12 @@ def test_one_sites_fractions_among_anothers_percentages_are_named(tmp_path):
 
 
 def test_a_patient_or_site_with_total_in_its_name_is_no_total(tmp_path):
-    assert len(read(tmp_path, "site,patient_id\nTotal,1\nTotal Care,2\nA,TOTAL-03\nA,Total 4\n").frame) == 4
+    assert len(read(tmp_path, "site,patient_id\nTotal,P1\nTotal Care,2\nA,TOTAL-03\nA,Total 4\n").frame) == 4
+
+
+def test_a_total_is_found_behind_other_columns(tmp_path):
+    frame = read(tmp_path, "site,patient_id\nA,1\nA,Total\nA Total,1\nTotal,1\n").frame
+    assert frame.index.tolist() == [2]
 
 
 def workbook(path, merged=None, **sheets):
@@ -132,13 +138,27 @@ NORTH = [("patient_id", "site", "her2"), ("p1", "North", "2+")]
     [
         NORTH,
         [("Patient", "site", "her2"), ("p2", "West", "3+")],
-        [("Excluded",), ("p1",)],
+        [("Excluded",), ("P1",)],
+        [("Patient", "Result"), ("s1", "triple negative")],
         [(0, "negative"), (1, "positive")],
     ],
 )
 def test_another_sheet_with_data_is_named(tmp_path, other):
     with pytest.raises(InputError, match="one sheet with data, found 'North' and 'West'"):
         read_table(workbook(tmp_path / "t.xlsx", North=NORTH, West=other), ("patient_id",))
+
+
+@pytest.mark.parametrize(
+    "sheets",
+    [
+        {"Sheet2": [("Exported for the audit",)]},
+        {"Sheet2": [("Column", "Meaning", "Unit"), ("site", "Hospital", ""), ("her2", "IHC score", "0 to 3")]},
+        {"Legend": [("Version", 2), ("pos", "positive")]},
+    ],
+)
+def test_a_sheet_of_notes_is_announced(tmp_path, capsys, sheets):
+    assert len(read_table(workbook(tmp_path / "t.xlsx", North=NORTH, **sheets), ("patient_id",)).frame) == 1
+    assert "is taken for notes" in capsys.readouterr().out
 
 
 def test_merged_cells_hold_for_their_rows_but_name_only_one_column(tmp_path):
@@ -176,5 +196,5 @@ def test_the_order_of_day_and_month_comes_from_each_sites_own_dates(tmp_path):
     found = dates(tmp_path, "01/02/2024", "13.02.2024", "01/02/2024|B", "02/13/2024|B")
     assert found == ["2024-02-01", "2024-02-13", "2024-01-02", "2024-02-13"]
     for unclear in (["01/02/2024", "13/02/2024|B"], ["13/02/2024", "02/13/2024"], ["13/02/24"]):
-        assert "which number is the month" in dates(tmp_path, *unclear)[0]
+        assert "the order of day, month and year" in dates(tmp_path, *unclear)[0]
     assert ["the case's date" in said for said in dates(tmp_path, "45323", "", "Feb 2024", "31 Feb 2024")] == [True] * 4

@@ -283,6 +283,7 @@ def test_arrays_as_scripts_save_them_are_bags(tmp_path):
     torch.save(
         {"features": torch.tensor(FEATURES), "coords": torch.tensor(CORNERS), "slide": "a"}, tmp_path / "dict.pt"
     )
+    torch.save({"features": torch.tensor(FEATURES), "coords": CORNERS}, tmp_path / "mixed.pt")
     torch.save(torch.tensor(FEATURES[:, None], requires_grad=True), tmp_path / "grad.pt")
     for path in tmp_path.iterdir():
         tiles, kind = read_tiles(path, None), read_header(path).kind

@@ -171,10 +171,21 @@ def test_soft_edges_are_cut_at_half_height_and_a_second_level_is_not(tmp_path, i
     assert (read_mask(tmp_path / "a.jpg", image) == MASK).all()
     soft = ndimage.gaussian_filter(255.0 * MASK, 0.6).round().astype(np.uint8)
     assert (read_mask(save(tmp_path / "a.png", soft), image) == (soft > 127)).all()
+    white = np.dstack([np.full_like(soft, 255)] * 3 + [soft])
+    assert (read_mask(save(tmp_path / "alpha.png", white), image) == (soft > 127)).all()
+    few_levels = (soft.astype(int) + 32) // 64 * 255 // 4
+    assert (read_mask(save(tmp_path / "few.png", few_levels.astype(np.uint8)), image) == (few_levels > 127)).all()
     with pytest.raises(InputError, match="Save it as PNG"):
         read_mask(save(tmp_path / "b.jpg", (255 * MASK + 100 * OTHER).astype(np.uint8)), image)
     with pytest.raises(InputError, match="a mask of labels"):
         read_mask(save_itk(tmp_path / "c.nrrd", ndimage.gaussian_filter(MASK.astype(np.float32), 2)), image)
+
+
+def test_many_small_labels_are_no_soft_edge(tmp_path, image):
+    labels = 255 * MASK.astype(np.uint8)
+    for label in range(1, 11):
+        labels[2:6, 5 * label : 5 * label + 4] = label
+    assert (read_mask(save(tmp_path / "a.png", labels), image, 3) == (labels == 3)).all()
 
 
 def segmentation(source, mask, preserved, orientation):
@@ -217,6 +228,19 @@ def test_a_reoriented_seg_is_turned_back_or_refused(tmp_path, stored, preserved,
     else:
         with pytest.raises(InputError, match=f"Spatial Locations Preserved = {preserved}"):
             read_mask(tmp_path / "seg.dcm", image)
+
+
+def test_a_seg_is_placed_by_its_own_position_on_an_image_that_states_none(tmp_path):
+    source = dicom(STORED)
+    image = read_mammogram(save_dicom(tmp_path / "a.dcm", source))
+    seg = segmentation(
+        dicom(STORED, SOPInstanceUID=source.SOPInstanceUID, PatientOrientation=""), MASK[::-1, ::-1], "", ""
+    )
+    far_corner = (np.array(MASK.shape) - 1) * image.spacing_mm
+    seg.ImageOrientationPatient, seg.ImagePositionPatient = [-1, 0, 0, 0, -1, 0], [*far_corner[::-1].round(4), 0]
+    seg.PixelSpacing = list(image.spacing_mm)
+    seg.save_as(tmp_path / "seg.dcm")
+    assert (read_mask(tmp_path / "seg.dcm", image) == MASK).all()
 
 
 def test_the_command_gives_one_lesions_features_from_each_of_its_masks(tmp_path, mastos):

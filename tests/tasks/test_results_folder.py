@@ -78,6 +78,16 @@ def test_git_add_all_takes_nothing_about_patients(given, count, mastos, small_en
     assert "SECRET" not in git("diff", "--cached")
 
 
+def test_results_among_a_users_own_files_stay_ignored_when_their_folder_is_renamed(count):
+    git("init")
+    Path("results").mkdir()
+    Path("results/notes.txt").write_text("the user's own")
+    assert count("a").code == 0
+    Path("results").rename("kept")
+    git("add", "--all")
+    assert git("ls-files").split() == ["kept/.gitignore", "kept/notes.txt"]
+
+
 def test_an_output_that_git_already_tracks_is_refused(count):
     git("init")
     assert count("a").code == 0
@@ -95,13 +105,13 @@ def pictured():
 
 def test_a_second_job_replaces_the_first_only_when_asked_and_leaves_nothing_stale(count):
     assert count("ab").code == 0
-    Path("results/overlays/mine.geojson").write_text("corrected in QuPath")
+    Path("results/overlays/corrected-20240201.geojson").write_text("corrected in QuPath")
     for names, options, said in [("bc", [], "such as 'SECRET-a'"), ("ab", ["--mpp", 0.51], "given otherwise")]:
         refused = count(names, *options)
         assert (refused.code, said in refused.err, cases(), pictured()) == (2, True, ["a", "b"], ["a", "b"])
     assert (count("bc", "--overwrite").code, cases(), pictured()) == (0, ["b", "c"], ["b", "c"])
     assert not list(Path("results").rglob("SECRET-a*"))
-    assert Path("results/overlays/mine.geojson").exists()
+    assert Path("results/overlays/corrected-20240201.geojson").exists()
 
 
 def test_edited_or_foreign_predictions_are_kept(count):

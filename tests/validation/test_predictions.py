@@ -40,6 +40,7 @@ def figures(harness, mastos, tmp_path):
         (pd.concat([CLASSES[:30], IN_PERCENT[30:]]), {}),
         (CLASSES.replace({"label": {"grade_2": "2", "grade_3": "III"}}), {}),
         (CLASSES.replace({"label": {"grade_2": "2", "grade_3": "3"}}).drop(columns="p_grade_2"), {}),
+        (CLASSES.drop(columns="p_grade_2").rename(columns={"p_grade_3": "Probability of grade_3"}), {}),
         (CLASSES, {"encoding": "cp1252", "sep": ";", "decimal": ","}),
         (CLASSES, {"encoding": "utf-16", "sep": "\t"}),
     ],
@@ -49,10 +50,19 @@ def test_a_classifiers_table_in_another_form(figures, frame, options):
     assert figures(frame, check, **options) == pytest.approx(figures(CLASSES, check))
 
 
+def test_a_bare_probability_is_the_positive_classs(harness):
+    frame = CLASSES.drop(columns="p_grade_2").rename(columns={"p_grade_3": "probability"})
+    table = read_predictions(harness.write(frame.replace({"grade_2": "0", "grade_3": "1"})))
+    assert table.predicted[:, table.names.index("1")].tolist() == CLASSES["p_grade_3"].tolist()
+    with pytest.raises(InputError, match="if its name says whose probability it is"):
+        read_predictions(harness.write(frame))
+
+
 @pytest.mark.parametrize(
-    "frame", [LONG, LONG.rename(columns={"reader": "reader_id"}), LONG.rename(columns={"reader": "Pathologist"})]
+    "names", [{}, {"reader": "reader_no"}, {"reader": "Pathologist ID"}, {"reader_score": "reader_ki67"}]
 )
-def test_readers_in_rows_give_the_figures_of_readers_in_columns(figures, frame):
+def test_readers_in_rows_give_the_figures_of_readers_in_columns(figures, names):
+    frame = LONG.rename(columns=names)
     check = {"check": "icc", "at_least": 0.8}
     assert figures(frame, check) == figures(SCORES, check)
 
@@ -67,6 +77,10 @@ def test_a_range_is_its_midpoint(harness):
     ("frame", "said"),
     [
         (LONG.rename(columns={"reader": "reader_id"}).assign(case_id=range(120)), "long layout.* repeat the case_id"),
+        (LONG.rename(columns={"reader": "pathologist"}).assign(case_id=range(120)), "repeat the case_id"),
+        (LONG.assign(reader=["Dr. A"] * 30 + ["Dr A"] * 30 + ["B"] * 60), "one spelling of the reader"),
+        (SCORES.assign(reader_mean=SCORES["reader_a"]), "a summary of the readers"),
+        (CLASSES.drop(columns="p_grade_2").assign(p_grade_3=[98.7] + [0.5] * 59), "like most of the column"),
         (LONG.assign(score=np.arange(120) / 2), "column score: expected the long layout"),
         (LONG.assign(reader="a"), "one score by each for a case"),
         (LONG.drop(columns="reader_score"), "readers' names without their scores"),
@@ -89,6 +103,13 @@ def test_a_site_on_a_second_sheet_cannot_be_passed_over(harness, mastos, tmp_pat
         bad.to_excel(book, sheet_name="West", index=False)
     done = mastos("evaluate", path, "--policy", harness.policy({"check": "auroc", "at_least": 0.7}), "--out", tmp_path)
     assert (done.code, "'West'" in done.err) == (2, True)
+
+
+def test_a_users_own_summary_is_not_replaced(harness, mastos, tmp_path):
+    (tmp_path / "summary.md").write_text("mine")
+    policy = harness.policy({"check": "auroc", "at_least": 0.7})
+    done = mastos("evaluate", harness.write(CLASSES), "--policy", policy, "--out", tmp_path)
+    assert (done.code, (tmp_path / "summary.md").read_text()) == (2, "mine")
 
 
 def test_a_training_site_under_another_spelling_is_not_external(harness):

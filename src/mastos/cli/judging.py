@@ -22,7 +22,7 @@ def evaluate(
     training: Annotated[Path | None, typer.Option(metavar="CSV", help="The training cases, to check leakage.")] = None,
 ) -> None:
     """Judge a predictions table against a policy. Needs no study."""
-    from mastos.report.evaluation import write_evaluation
+    from mastos.report.evaluation import claim_folder, write_evaluation
     from mastos.report.text import terminal_summary
     from mastos.validation.champion import Champion
     from mastos.validation.policy import read_policy
@@ -34,8 +34,7 @@ def evaluate(
     table = read_predictions(predictions, rules.patient_ids_per_site, rules.groups)
     rival = Champion(read_predictions(champion, rules.patient_ids_per_site)) if champion else None
     verdict = decide(table, rules, read_training(training, rules) if training else None, rival)
-    if (out / "verdict.json").exists():
-        print(f"This replaces the earlier evaluation in {out}.")
+    claim_folder(out)
     write_evaluation(out, table, verdict)
     print(f"{terminal_summary(predictions.name, verdict)}\nReport: {out / 'report.html'}")
     raise typer.Exit(0 if verdict.verdict == "pass" else NOT_PASSED)

@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become exit codes."""
 
 import errno
+import io
 import sys
 import traceback
 from importlib import metadata
@@ -60,6 +61,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A site's name may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="mastos")
     except InputError as error:

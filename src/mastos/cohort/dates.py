@@ -38,7 +38,7 @@ def read_dates(table: Table, column: str, problems: list[Problem]) -> pd.Series:
             else:
                 unclear[readings.index] = True
     if unclear.any():
-        found = f"{cells[unclear].iloc[0]!r}, and the site's dates do not settle which number is the month"
+        found = f"{cells[unclear].iloc[0]!r}, and the site's dates do not settle the order of day, month and year"
         remedy = "Write them as 2024-02-01 or 1 Feb 2024."
         problems.append(
             Problem("dates with one reading", found, remedy, table.path, tuple(cells.index[unclear]), column)

@@ -7,8 +7,9 @@ import pandas as pd
 from mastos.cohort.cases import is_synthetic
 from mastos.cohort.consistency import one_spelling
 from mastos.cohort.markers import FLAGGED, Status, ki67_high
+from mastos.cohort.names import bare
 from mastos.cohort.receptors import read_receptors
-from mastos.cohort.scores import fractions_at_a_site
+from mastos.cohort.scores import fractions_at_a_site, ranges
 from mastos.cohort.tables import Table, read_table
 from mastos.runtime.errors import Problem, bad_input, raise_all
 
@@ -56,7 +57,7 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path 
         answer = subtype(row.er, row.pr, row.her2, ki67_high(row.ki67, ki67_cut) if uses_ki67 else None)
         answers.setdefault((row.patient_id, row.site), set()).add(answer)
     disagree = ("", "the patient's rows disagree; label each tumour in the case table")
-    synthetic = patients.groupby(["patient_id", "site"])["synthetic"].any()
+    synthetic = set(patients.loc[patients["synthetic"], ["patient_id", "site"]].itertuples(index=False, name=None))
     labelled = pd.DataFrame(
         [
             (
@@ -64,26 +65,33 @@ def label_table(path: Path, rule: str, ki67_cut: float = KI67_CUT, scores: Path 
                 *(found.pop() if len(found) == 1 else disagree),
                 name,
                 site,
-                str(synthetic[patient, site]).lower(),
+                str((patient, site) in synthetic).lower(),
             )
             for (patient, site), found in answers.items()
         ],
         columns=["patient_id", "subtype", "reason", "label_rule", "site", "synthetic"],
     )
-    applies = {"site": "site" in table.frame, "synthetic": synthetic.any()}
+    applies = {"site": "site" in table.frame, "synthetic": bool(synthetic)}
     return labelled.drop(columns=[column for column, kept in applies.items() if not kept])
 
 
 def _with_scores(patients: pd.DataFrame, table: Table, scores: Table) -> pd.DataFrame:
     """A Ki-67 from `mastos predict ki67` in place of the table's own. A patient with two tumours gets two rows."""
     problems: list[Problem] = []
-    values = scores.numbers("score", problems, percent=1)
+    # A range stays as it is written, since it may span the cut.
+    is_range = scores.frame.index.isin(list(ranges(scores.frame["score"])))
+    values = scores.where(~is_range).numbers("score", problems, percent=1).reindex(scores.frame.index)
+    if "site" in scores.frame:
+        spellings = {bare(site): site for site in patients["site"].unique()}
+        sites = scores.frame["site"]
+        odd = sites[sites != sites.map(lambda site: spellings.get(bare(site), site))]
+        problems += scores.problems(odd, "site", f"the site as {table.path.name} spells it", "Spell it one way.")
     # Mastos's own table says how it scored. Another's could hold fractions.
     problems += [] if "scored_by" in scores.frame else fractions_at_a_site(scores, "score", values, fewest=2)
     synthetic = is_synthetic(scores, problems)
     raise_all(problems)
     # A case that failed, even in part, or that has too few cells, settles nothing.
-    doubtful = ~scores.text("status").isin(["", "ok"]) | (scores.text("flags") != "") | values.isna()
+    doubtful = ~scores.text("status").isin(["", "ok"]) | (scores.text("flags") != "") | (values.isna() & ~is_range)
     # Slides that were named on the command line have no patient_id, and are known by their file's name.
     found = scores.frame["patient_id"].replace("", None).fillna(scores.text("case_id")).to_frame()
     by = ["patient_id"]
@@ -93,7 +101,8 @@ def _with_scores(patients: pd.DataFrame, table: Table, scores: Table) -> pd.Data
         raise bad_input("a column `site`, as sites share a patient_id", "none", "Add it.", table.path)
     elif (found["patient_id"].map(patients.groupby("patient_id")["site"].nunique()) > 1).any():
         raise bad_input("a site for each score, as sites share a patient_id", "none", "Add it.", scores.path)
-    found = found.assign(ki67=values.map("{:f}%".format).mask(doubtful, FLAGGED), synthetic_score=synthetic)
+    written = scores.frame["score"].where(is_range, values.map("{:f}%".format))
+    found = found.assign(ki67=written.mask(doubtful, FLAGGED), synthetic_score=synthetic)
     joined = patients.drop(columns="ki67").merge(found, "left", by)
     if joined["ki67"].isna().all():
         raise bad_input(f"scores for the patients of {table.path.name}", "none", "Check `patient_id`.", scores.path)

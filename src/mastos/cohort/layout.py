@@ -11,12 +11,14 @@ from mastos.runtime.errors import Problem, bad_input, raise_all
 _IDS = ("case_id", "patient_id")
 _NUMBER = re.compile(r"[<>+-]?\d+([.,]\d+)? ?[%+]?")
 _SUMMARY = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|mean|average|median)"
-    r"( (n|cases|patients))?[ :]*(\(?n ?= ?\d+\)?)?|n ?= ?\d+|(total|sum)( cases| patients)? ?[:=] ?\d+",
+    r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|mean|average|median|count|overall)"
+    r"( (n|cases|patients))?[ :]*(\(?n ?= ?\d+\)?|\(?(sd|range|iqr)\)?)?|n ?= ?\d+"
+    r"|(total|sum)( cases| patients)? ?[:=] ?\d+",
     re.IGNORECASE,
 )
 # Excel's Subtotal command writes "North Total".
-_SUBTOTAL = re.compile(r".+ total|total .+", re.IGNORECASE)
+_SUBTOTAL = re.compile(r".+ (sub)?total|(sub)?total \D.*", re.IGNORECASE)
+_NOTES = re.compile(r"note|read.?me|legend|code.?book|dictionary|about|info|instruction|key|meta", re.IGNORECASE)
 _IN_PERCENT = re.compile(r"(er|pr|ki.?67|score|(p|reader)[_ -].+?)[_ ]*(%|\(%\)|\[%\])", re.IGNORECASE)
 
 
@@ -27,6 +29,7 @@ class Layout:
     """A column that holds no data may have no name."""
     body: list[Row]
     """Each row is as wide as the header."""
+    repeated_headers: tuple[int, ...]
 
 
 def find_layout(sheets: list[Sheet], wanted: set[str]) -> Layout:
@@ -36,7 +39,8 @@ def find_layout(sheets: list[Sheet], wanted: set[str]) -> Layout:
     header = next(_plain(cells) for number, cells in rows if number == header_row)
     names, width = [key(cell) for cell in header], len(header)
     below = [(number, cells) for number, cells in rows if number > header_row]
-    body = [(n, cells[:width] + [""] * (width - len(cells))) for n, cells in below if not _repeats(cells, names)]
+    again = {number for number, cells in below if _repeats(cells, names)}
+    body = [(n, cells[:width] + [""] * (width - len(cells))) for n, cells in below if n not in again]
 
     problems = [
         Problem("distinct column names", f"`{name}` twice", "Rename or remove one.", sheet.path, (header_row,))
@@ -46,8 +50,10 @@ def find_layout(sheets: list[Sheet], wanted: set[str]) -> Layout:
     if overlong := tuple(number for number, cells in below if any(cells[width:])):
         remedy = "Put quotes around a cell that holds the separator, or name the extra column."
         problems.append(Problem(f"{width} cells, as in the header", "more", remedy, sheet.path, overlong))
-    summaries = [number for number, cells in body if _is_summary(cells, names)]
-    layout = Layout(sheet, header, [(number, cells) for number, cells in body if number not in summaries])
+    ids = [names.index(name) for name in _IDS if name in names]
+    summaries = {number for number, cells in body if _is_summary(cells, names, ids)}
+    cases = [(number, cells) for number, cells in body if number not in summaries]
+    layout = Layout(sheet, header, cases, tuple(sorted(again)))
     if not layout.body:
         problems.append(Problem("rows under the header", "none", "Fill in the table.", sheet.path))
     problems += [
@@ -58,7 +64,7 @@ def find_layout(sheets: list[Sheet], wanted: set[str]) -> Layout:
     ]
     raise_all(problems)
     if summaries:
-        print(f"{sheet.path.name}: left out as a total, not a case: row {', '.join(map(str, summaries))}.")
+        print(f"{sheet.path.name}: left out as a total, not a case: row {', '.join(map(str, sorted(summaries)))}.")
     return layout
 
 
@@ -87,13 +93,17 @@ def _repeats(cells: list[str], names: list[str]) -> bool:
     return key(cells[0]) == names[0] and [key(cell) for cell in _plain(cells)] == names
 
 
-def _is_summary(cells: list[str], names: list[str]) -> bool:
-    first = next((index for index, cell in enumerate(cells) if cell), 0)
-    ids = [cells[names.index(name)] for name in _IDS if name in names]
-    if names[first] in _IDS or not any(ids):
-        return bool(_SUMMARY.fullmatch(cells[first]) or (ids and not any(ids) and _SUBTOTAL.fullmatch(cells[first])))
+def _is_summary(cells: list[str], names: list[str], id_places: list[int]) -> bool:
+    ids = [cells[place] for place in id_places if cells[place]]
+    if any(_SUMMARY.fullmatch(cell) or _SUBTOTAL.fullmatch(cell) for cell in ids):
+        return True
     # Beside a total there may be a count of the IDs.
-    return names[first] != "site" and cells[first].casefold() == "total" and all(map(str.isdecimal, filter(None, ids)))
+    if not all(map(str.isdecimal, ids)):
+        return False
+    name, first = next(((name, cell) for name, cell in zip(names, cells, strict=True) if cell), ("", ""))
+    if ids:
+        return first.casefold().endswith("total") and (name == "site" or bool(_SUMMARY.fullmatch(first)))
+    return bool(_SUMMARY.fullmatch(first) or (id_places and _SUBTOTAL.fullmatch(first)))
 
 
 def _unnamed_columns(layout: Layout) -> Iterator[Problem]:
@@ -136,15 +146,13 @@ def _data_above(layout: Layout, above: list[Row]) -> Iterator[Problem]:
 def _other_sheets(layout: Layout, sheets: list[Sheet]) -> Iterator[Problem]:
     """Another sheet may be another site's cases, or last year's copy of these. Only its owner knows."""
     names = [key(cell) for cell in layout.header]
-    ids = {cells[names.index(name)] for name in _IDS if name in names for _, cells in layout.body}
+    ids = {cells[names.index(name)].casefold() for name in _IDS if name in names for _, cells in layout.body}
     for sheet in sheets:
         rows = [[cell for cell in cells if cell] for _, cells in sheet.rows() if any(cells)]
-        if any(
-            len(cells) > 2
-            or (len(cells) == 2 and all(key(cell) in names for cell in cells))
-            or any(cell in ids or _NUMBER.fullmatch(cell) for cell in cells)
-            for cells in rows
-        ):
+        has_cases = any(cells[0].casefold() in ids or sum(key(cell) in names for cell in cells) > 1 for cells in rows)
+        is_prose = all(len(cells) == 1 and not _NUMBER.fullmatch(cells[0]) for cells in rows)
+        explains_columns = 2 * sum(key(cells[0]) in names for cells in rows) > len(rows) > 1
+        if has_cases or not (is_prose or explains_columns or _NOTES.search(sheet.name)):
             remedy = "Join the sheets into one, with a `site` column if need be, or save the one to use by itself."
             found = f"{layout.sheet.name!r} and {sheet.name!r}"
             yield Problem("one sheet with data", found, remedy, sheet.path)

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 
 POSITIVE_PERCENT = 1.0
 MISSING, EQUIVOCAL = "is missing", "is equivocal"
@@ -26,6 +27,8 @@ _ABSENT = re.compile(
 )
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SIGNS = str.maketrans({"−": "-", "–": "-", "—": "-", "≤": "<=", "≥": ">="})
+# A column repeats a few results many times.
+_remembered = lru_cache(maxsize=4096)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Span:
         return False if self.high < cut or (self.open_high and self.high == cut) else None
 
 
+@_remembered
 def tidy(cell: str) -> str:
     plain = unicodedata.normalize("NFKC", cell).translate(_SIGNS).casefold().rstrip(". ")
     text = re.sub(r"(?<=\d),(?=\d)", ".", " ".join(plain.split()))
@@ -66,6 +70,7 @@ def percent(text: str) -> Span | None:
     return span if span.low <= span.high <= 100 else None
 
 
+@_remembered
 def word(text: str) -> Status | None:
     if _ABSENT.fullmatch(text):
         return Status(None, MISSING)
@@ -90,6 +95,7 @@ def _agreed(text: str, statuses: list[Status | None]) -> Status:
     return next(status for status in statuses if status)
 
 
+@_remembered
 def hormone_receptor(cell: str) -> Status:
     """ER or PR. One per cent or more is positive."""
 
@@ -106,6 +112,7 @@ def hormone_receptor(cell: str) -> Status:
     return one(text) or _agreed(text, [one(part) for part in _parts(text)])
 
 
+@_remembered
 def ish_result(cell: str) -> Status | None:
     """Return what a cell says of HER2's in situ hybridisation, in words or as a HER2/CEP17 ratio. Otherwise None."""
 
@@ -117,16 +124,18 @@ def ish_result(cell: str) -> Status | None:
         return word(text)
 
     text = re.sub(rf"^(?:her2 )?(?:{_ISH})?[: ]*|^her2[ -]| by {_ISH}$", "", tidy(cell))
+    text = re.sub(r"(?<=amplification) detected|,? \(?group [1-5]\)?$", "", text)
     parts = [one(part) for part in _parts(text)]
     return one(text) or (_agreed(text, parts) if parts and None not in parts else None)
 
 
+@_remembered
 def her2_ihc(cell: str, plus_is_a_score: bool = False) -> Status:
-    """`plus_is_a_score` is for a column that also holds ++ or +++. A cell may add its ISH, as in `2+, FISH neg`."""
+    """`plus_is_a_score` is for a column that also holds 2+ or ++. A cell may add its ISH, as in `2+, FISH neg`."""
 
     def one(text: str) -> Status | None:
         if text == "+" and plus_is_a_score:
-            return Status(None, "'+' may be positive or 1+, as the column also holds ++ or +++")
+            return Status(None, "'+' may be positive or 1+, as the column also holds scores")
         if match := re.fullmatch(r"(?:(?:ihc|score) ?)?\+?([0-3])(?:\.0)? ?\+?|(\+{2,3})", text):
             score = int(match[1]) if match[1] else len(match[2])
             return Status(None if score == 2 else score == 3, EQUIVOCAL)
@@ -145,6 +154,7 @@ def her2(ihc: Status, ish: Status | None) -> Status:
     return Status(None, "is equivocal (2+) without an ISH result") if ihc == Status(None, EQUIVOCAL) else ihc
 
 
+@_remembered
 def ki67_high(cell: str, cut: float) -> Status:
     if (text := tidy(cell)) == FLAGGED:
         return Status(None, "was flagged, or failed, in the model's scores")

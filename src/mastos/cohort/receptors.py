@@ -12,7 +12,10 @@ from mastos.runtime.errors import Problem, bad_input
 
 _STAINS = ["er", "pr", "her2"]
 _KI67 = re.compile(r"ki.?67|mib.?1")
-_SOURCES = re.compile(r"(site|hospital|cent(er|re)|lab(oratory)?|institution|clinic|sheet|source)(_name|_id|_code)?")
+_SOURCES = re.compile(
+    r"((\w+_)?(hospital|cent(er|re)|lab(oratory)?|institution|clinic|cohort)|(study_)?site|sheet|source|country)"
+    r"(_name|_id|_code)?"
+)
 _REMMELE_SCORES = [0, 1, 2, 3, 4, 6, 8, 9, 12]
 
 
@@ -20,15 +23,15 @@ def read_receptors(table: Table, uses_ki67: bool, problems: list[Problem]) -> pd
     """Return each row's `er`, `pr` and `her2` as a `Status`, and its `ki67` as text."""
     cells, ki67 = table.frame.map(tidy), _ki67_column(table) if uses_ki67 else None
     # A column such as `lab` may also hold each specimen's own number.
-    sources = [c for c in cells if c == "site" or (_SOURCES.fullmatch(c) and 2 * cells[c].nunique() <= len(cells))]
+    most = max(len(cells) / 2, min(len(cells) - 1, 5))
+    sources = [c for c in cells if c == "site" or (_SOURCES.fullmatch(c) and cells[c].nunique() <= most)]
     others = cells.columns.difference(["patient_id", "synthetic", *_STAINS, *sources], sort=False)
     others = [column for column in others if not _KI67.search(column)]
     parts, ish_columns = [], set[str]()
-    for names, own in cells.groupby([table.frame[c] for c in sources]) if sources else [((), cells)]:
-        where = "".join(f" at {table.headers[c]} {name!r}" for c, name in zip(sources, names, strict=True))
+    for where, own in cells.groupby(_origins(table, sources)):
         problems += _ambiguous(table, own, [*_STAINS, *filter(None, [ki67])], where)
         stains = _without_idle_dashes(own[_STAINS])
-        scores_in_plusses = bool(stains["her2"].isin(["++", "+++"]).any())
+        scores_in_plusses = bool(stains["her2"].str.fullmatch(r"[123+] ?\++").any())
         ihc = stains["her2"].apply(her2_ihc, args=(scores_in_plusses,))
         ish, used = read_ish(table, own[others], ihc, where, problems)
         ish_columns.update(used)
@@ -39,6 +42,16 @@ def read_receptors(table: Table, uses_ki67: bool, problems: list[Problem]) -> pd
             if names := [table.headers[c] for c in others if c in columns and (cells[c] != "").any()]:
                 print(f"{said} {', '.join(names)}.")
     return pd.concat(parts).sort_index()
+
+
+def _origins(table: Table, sources: list[str]) -> pd.Series:
+    """Return where each row is from, in a message's words. Joined exports may be known by their headers alone."""
+    origins = pd.Series("", table.frame.index)
+    for column in sources:
+        origins += f" at {table.headers[column]} " + table.frame[column].map(repr)
+    for number in () if sources else table.repeated_headers:
+        origins[origins.index > number] = f" under the header in row {number}"
+    return origins
 
 
 def _ki67_column(table: Table) -> str | None:
@@ -65,7 +78,7 @@ def _ambiguous(table: Table, own: pd.DataFrame, columns: list[str], where: str) 
             if bare.max() > 1 or cells.str.contains(r"\d ?\+").any():
                 continue
             found, remedy = "only 0 and 1, which may be scores or no and yes", "Write 1+ or pos."
-        elif bare.max() <= 1 and (is_ki67 or (bare % 1).any()):
+        elif bare.max() <= 1 and ((is_ki67 and len(bare) > 1) or (bare % 1).any()):
             found, remedy = "no number above 1, which may be fractions", "Write them with a % sign, as in 20%."
         elif (small := bare.between(0, 1, "neither")).sum() > 1:
             bare, found, remedy = bare[small], "numbers under 1, which may be fractions", "Write them with a % sign."

@@ -1,19 +1,26 @@
 """Scores from 0 to 100 as people write them: as numbers or ranges, and with a column or a row for each reader."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from mastos.cohort.markers import percent, tidy
-from mastos.cohort.names import key
+from mastos.cohort.consistency import one_value_each
+from mastos.cohort.markers import Span, percent, tidy
+from mastos.cohort.names import bare, key
 from mastos.cohort.tables import Table
 from mastos.runtime.arrays import Floats
 from mastos.runtime.errors import Problem, bad_input, raise_all
 
 WIDEST_RANGE = 25
-_WHO = ("reader", "reader_id", "reader_name", "reader_number", "rater", "rater_id", "pathologist", "observer")
+_RANGE = re.compile(r"[<>≤≥~]|\d ?%? ?(?:[-–—−]|to) ?\d")
+_LONG = "the long layout, with a row for each reader,"
+_WHO = re.compile(
+    r"(reader|rater|pathologist|observer|scorer)(_(id|idx|index|name|no\.?|nr|num|number|code|initials|#))?"
+)
+_SUMMARY = re.compile(r"reader_(mean|average|avg|median|min|max|sd|std|count)")
 _WHAT = ("reader_score", "reader_value", "reader_rating", "rater_score", "pathologist_score", "rating")
 # With the site, these tell the rows of one image from those of the next.
 _ROW = ("site", "case_id", "file", "region", "core")
@@ -25,37 +32,53 @@ def readers_in_columns(table: Table, has_model_score: bool) -> Table:
     Without `has_model_score`, a column `score` may hold the readers' scores.
     """
     frame = table.frame
-    who = next((column for column in _WHO if column in frame), None)
+    readers = [column for column in frame if column.startswith("reader_")]
+    for column in filter(_SUMMARY.fullmatch, readers if len(readers) > 1 else []):
+        found, remedy = "a summary of the readers, which would count as one more", "Rename it, or remove it."
+        raise bad_input("one reader's scores", found, remedy, table.path, column=table.headers[column])
+    if not (who := next(filter(_WHO.fullmatch, frame), None)):
+        return table
+    own_columns = [column for column in readers if column != who]
     what = next((column for column in (*_WHAT, *([] if has_model_score else ["score"])) if column in frame), None)
-    row = frame[[column for column in _ROW if column in frame]].agg("\n".join, axis=1)
-    has_own_columns = any(column.startswith("reader_") and column not in (*_WHO, *_WHAT) for column in frame)
-    if who and what and not has_own_columns and (who.startswith("reader") or row.duplicated().any()):
-        return _spread(table, row, who, what, has_model_score)
-    if who and (who.startswith("reader_") or (not has_own_columns and not what)):
+    row = pd.Series(frame.groupby([column for column in _ROW if column in frame] or who).ngroup(), frame.index)
+    is_long = who.startswith("reader") or row.duplicated().any()
+    if not what and len(own_columns) == 1 and is_long:
+        (what,) = own_columns
+    if what and has_model_score and not row.duplicated().any():
+        _require_shared_case_ids(table, who)
+    if what and is_long and (row.duplicated().any() or set(own_columns) <= {what}):
+        return _spread(table, row, who, what)
+    if who.startswith("reader_") or (not what and not own_columns and (who == "reader" or has_model_score)):
         expected = "a `reader_<name>` column for each reader, or the long layout with `reader` and `reader_score`"
         remedy = "Rename it if it is a covariate, or put each reader's score beside it in `reader_score`."
         raise bad_input(expected, "readers' names without their scores", remedy, table.path, column=table.headers[who])
     return table
 
 
-def _spread(table: Table, row: pd.Series, who: str, what: str, has_model_score: bool) -> Table:
-    names, scores = table.text(who).map(lambda name: key(name).removeprefix("reader_")), table.text(what)
+def _require_shared_case_ids(table: Table, who: str) -> None:
+    """With a case_id for each reader's row, one case would count once for each of its readers."""
+    alike = [table.frame["site"], table.frame["patient_id"], table.text("score")]
+    if (same_case := table.text(who).groupby(alike).transform("nunique") > 1).mean() > 0.5:
+        found, remedy = "a case_id for each reader's row", "Give the rows of one case the same case_id."
+        raise bad_input(
+            f"{_LONG} to repeat the case_id", found, remedy, table.path, same_case.index[same_case], "case_id"
+        )
+
+
+def _spread(table: Table, row: pd.Series, who: str, what: str) -> Table:
+    given, scores = table.text(who), table.text(what)
+    names = given.map({name: key(name).removeprefix("reader_") for name in given.unique()})
     others = table.frame.drop(columns=[who, what])
-    layout = "the long layout, with a row for each reader,"
     problems = [*table.problems(names[(names == "") & (scores != "")], who, "the reader's name", "Fill it in.")]
+    bare_names = names.map({name: bare(name) for name in names.unique()})
+    problems += one_value_each(table, bare_names, names, "spelling of the reader", "Spell it one way.")
     twice = (scores != "") & (scores.replace("", None).groupby([row, names]).transform("nunique") > 1)
-    problems += table.problems(names[twice], who, f"{layout} to have one score by each for a case", "Keep one.")
+    problems += table.problems(names[twice], who, f"{_LONG} to have one score by each for a case", "Keep one.")
     for column in others:
         if (torn := table.text(column).replace("", None).groupby(row).transform("nunique") > 1).any():
             remedy = "Correct it or, if it describes the reading and not the case, remove the column."
-            expected = f"{layout} to repeat the case's other cells"
+            expected = f"{_LONG} to repeat the case's other cells"
             problems.append(Problem(expected, "some that differ", remedy, table.path, tuple(row.index[torn]), column))
-    if has_model_score and not row.duplicated().any():
-        same_case = names.groupby([others["site"], others["patient_id"], table.text("score")]).transform("nunique") > 1
-        if same_case.mean() > 0.5:
-            found, remedy = "a case_id for each reader's row", "Give the rows of one case the same case_id."
-            rows = tuple(row.index[same_case])
-            problems.append(Problem(f"{layout} to repeat the case_id", found, remedy, table.path, rows, "case_id"))
     raise_all(problems)
 
     def first(cells: pd.Series) -> pd.Series:
@@ -92,11 +115,16 @@ def percentages(table: Table, columns: list[str], problems: list[Problem]) -> Fl
     return np.minimum(values, 100)
 
 
+def ranges(cells: pd.Series) -> dict[int, Span]:
+    """Return, by row, the scores that are written as a range, such as `<5` or `10-15%`."""
+    spans = {cell: percent(tidy(cell)) for cell in cells.unique().tolist() if _RANGE.search(cell)}
+    return {row: span for row, cell in cells[cells.isin(spans)].items() if (span := spans[cell])}
+
+
 def _with_midpoints(table: Table, columns: list[str], problems: list[Problem]) -> Table:
     frame, count = table.frame.copy(), 0
     for column in columns:
-        cells = frame[column][frame[column].str.contains(r"[<>≤≥~]|\d ?%? ?(?:[-–—−]|to) ?\d")]
-        spans = {row: span for row, cell in cells.items() if (span := percent(tidy(cell)))}
+        cells, spans = frame[column], ranges(frame[column])
         wide = [row for row, span in spans.items() if span.high - span.low > WIDEST_RANGE]
         expected = f"a score, or a range of at most {WIDEST_RANGE} points"
         problems += table.problems(cells[wide], column, expected, "Write the score itself, or leave it empty.")

@@ -34,6 +34,8 @@ class Table:
     headers: dict[str, str]
     """Each name as the file spells it."""
     decimal_comma: bool = False
+    repeated_headers: tuple[int, ...] = ()
+    """The rows that gave the header again."""
 
     def where(self, keep: Any) -> "Table":
         return replace(self, frame=self.frame[keep])
@@ -94,7 +96,7 @@ def read_table(path: Path, required: Sequence[str], hints: Sequence[str] = ()) -
     for column in frame.columns.intersection([*ID_COLUMNS, "label"]):
         frame[column] = frame[column].str.normalize("NFC").str.replace(_INVISIBLE, "", regex=True).str.strip()
     headers = {name: _unguard(spelt) for name, spelt in zip(names, layout.header, strict=True) if name}
-    table = Table(path, frame, headers, decimal_comma=layout.sheet.name == ";")
+    table = Table(path, frame, headers, layout.sheet.name == ";", layout.repeated_headers)
     raise_all(table.missing_columns(required))
     return table
 
@@ -119,6 +121,8 @@ def write_result(path: Path, frame: pd.DataFrame, overwrite: bool = False) -> No
     """Write a table where a user asked for it: out of git, and over another only if they say so."""
     if path.suffix.lower() in (".xlsx", ".xls"):
         raise bad_input("a name for a CSV file", path.suffix, "End it in .csv.", path)
+    if path.exists() and not path.is_file():
+        raise bad_input("a name for a CSV file", "a folder, pipe or device", "Give another --out.", path)
     keep_file_out_of_git(path)
     with atomic(path) as temporary:
         write_table(temporary, frame)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-FORMATS = "DICOM, PNG, TIFF, PGM, JPEG, BMP, NIfTI, NRRD or MetaImage"
+FORMATS = "DICOM, PNG, TIFF, PGM, JPEG, BMP, NIfTI, NRRD or MetaImage as .mha"
 STATED_SPACING_MM = (0.01, 1.0)
 
 

@@ -96,10 +96,10 @@ def deep_channels(image: ImageFile, path: Path) -> Array | None:
 
 
 def pixels_of(image: Image.Image) -> Array:
-    """Return grey values, or three channels of colour with whatever is transparent as black."""
+    """Return grey values, or three channels of colour on black where they are transparent."""
     if image.mode not in ("1", "L", "F") and not image.mode.startswith("I"):
         colour = np.asarray(image.convert("RGBA"))
-        return colour[..., :3] * (colour[..., 3:] > 0)
+        return (colour[..., :3] * colour[..., 3:].astype(np.uint16) // max(colour[..., 3].max(), 1)).astype(np.uint8)
     pixels = np.asarray(image)
     # Pillow applies this tag to 8-bit files only.
     if image.mode.startswith("I") and getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO:

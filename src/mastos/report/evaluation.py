@@ -9,6 +9,7 @@ from mastos.cohort.tables import write_table
 from mastos.report import curves, plots, wording
 from mastos.report.pages import write_page
 from mastos.report.text import markdown_summary
+from mastos.runtime.errors import bad_input
 from mastos.runtime.files import write_json, write_text
 from mastos.validation.context import Figure, describe, shift_in_table
 from mastos.validation.predictions import Predictions
@@ -27,6 +28,15 @@ class StudyFacts:
     analysis: dict[str, Any]
     shift: list[Figure]
     notes: list[str]
+
+
+def claim_folder(folder: Path) -> None:
+    """An evaluation replaces an earlier one, but not a user's own file of the same name."""
+    if (folder / "verdict.json").exists():
+        print(f"This replaces the earlier evaluation in {folder}.")
+    elif taken := [name for name in ("report.html", "summary.md", "metrics.json") if (folder / name).exists()]:
+        found = f"{' and '.join(taken)}, without a verdict.json"
+        raise bad_input("a folder without other results", found, "Move it away, or give another --out.", folder)
 
 
 def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: StudyFacts | None = None) -> None:

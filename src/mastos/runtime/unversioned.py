@@ -25,20 +25,21 @@ def keep_folder_out_of_git(folder: Path, names: Iterable[str] = (), suffixes: It
     if not folder.exists() or not any(folder.iterdir()):
         private_folder(folder)
     else:
-        _ignore(folder, {name: _literal(name) for name in names} | {f"*{end}": f"*{end}" for end in suffixes})
+        patterns = {name: _literal(name) for name in names} | {f"*{end}": f"*{end}" for end in suffixes}
+        _ignore(folder, patterns, may_name_a_patient=False)
 
 
 def keep_file_out_of_git(path: Path) -> None:
     """Call before writing a single file, or a folder that is renamed into place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    _ignore(path.parent, {path.name: _literal(path.name)})
+    _ignore(path.parent, {path.name: _literal(path.name)}, may_name_a_patient=True)
 
 
 def _literal(name: str) -> str:
     return re.sub(r"[\\*?\[ ]", r"\\\g<0>", name)
 
 
-def _ignore(folder: Path, patterns: dict[str, str]) -> None:
+def _ignore(folder: Path, patterns: dict[str, str], may_name_a_patient: bool) -> None:
     """`patterns` gives, for each name in the folder, how git's ignore files spell it."""
     patterns = patterns | {f"{PARTIAL}*": f"{PARTIAL}*"}
     exclude = git(folder, "rev-parse", "--git-path", "info/exclude") if shutil.which("git") else None
@@ -52,9 +53,12 @@ def _ignore(folder: Path, patterns: dict[str, str]) -> None:
         return [name for name in patterns if git(folder, "check-ignore", "--quiet", "--", f"./{name}") is None]
 
     if names := exposed():
-        # Unlike .gitignore, this list is never committed, and a file may be named after its patient.
         place = _literal(git(folder, "rev-parse", "--show-prefix") or "")
-        _append(folder / exclude, [f"/{place}{patterns[name]}" for name in names])
+        # A .gitignore moves with its folder. The repository's own list does not, but it is never committed.
+        if place and not may_name_a_patient:
+            _append(folder / ".gitignore", [f"/{patterns[name]}" for name in names])
+        else:
+            _append(folder / exclude, [f"/{place}{patterns[name]}" for name in names])
         for name in exposed()[:1]:
             remedy = "Run `git rm -r --cached` on it, take its `!` line out of .gitignore, or give another --out."
             raise bad_input("an output that git ignores", "one that git would commit", remedy, folder / name)

@@ -20,8 +20,8 @@ from mastos.tasks.predictions import FAILED
 
 FORMAT_VERSION = 1
 RECORD, PREDICTIONS, ROWS, PICTURES = "run.json", "predictions.csv", "inputs.csv", "overlays"
-# Each file about one image has a key in its name. A user's own files among them have none.
-_KEYED = re.compile(r"(.*-)?[0-9a-f]{8,24}\..+")
+# Each file about one image has a key in its name. A user's own files among them have none, but may have a date.
+_KEYED = re.compile(r"(.*-)?(?!(20\d{6,8}|\d{4}20\d\d)\.)([0-9a-f]{8}|[0-9a-f]{10}|[0-9a-f]{24})\..+")
 _PAGES = ("index.html", "slides.csv", "top_tiles.csv", "lesions.csv", "explanations.html", "contributions.csv")
 
 

@@ -63,7 +63,14 @@ def image_name(row: dict[str, Any]) -> str:
     """Return the name for a row's own files: its slide's, followed by its core's."""
     path = Path(row["file"])
     name = path.name if path.is_dir() else path.stem
-    return f"{name}-{re.sub(r'[^A-Za-z0-9-]', '_', row['core'])}" if row.get("core") and row.get("region") else name
+    core = re.sub(r"[^\w-]", "_", row.get("core", "") if row.get("region") else "")
+    return f"{name}-{core}" if core else name
+
+
+def image_title(row: dict[str, Any], column: str = "file") -> str:
+    """Return what a page calls a row's image."""
+    core = row.get("region") and row.get("core")
+    return Path(row[column]).name + (f", core {core}" if core else "")
 
 
 def stated_mpp(row: dict[str, Any]) -> float | None:

@@ -1,5 +1,6 @@
 """The predictions table: reading it, and refusing one that cannot be judged."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,9 @@ from mastos.validation.identity import file_hashes, people
 
 # Leaves room for probabilities that were rounded to two decimals.
 _SUM_SLACK = 0.025
-_SURELY_PERCENT = 10
+_PROBABILITY = re.compile(r"prob(?:ability)?(?:[_ ](?:of[_ ])?(\w.*))?", re.IGNORECASE)
+_POSITIVE_AND_NEGATIVE = (("1", "0"), ("true", "false"), ("yes", "no"), ("pos", "neg"), ("positive", "negative"))
+_SURELY_PERCENT, _MOSTLY_FRACTIONS = 10, 0.8
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Predictions:
 
 def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tuple[str, ...] = ()) -> Predictions:
     """`groups` are the columns that a policy divides the cases by."""
-    table = read_table(path, ID_COLUMNS)
+    table = _with_class_columns(read_table(path, ID_COLUMNS))
     has_classes = "label" in table.frame and any(column.startswith("p_") for column in table.frame)
     if not has_classes:
         table = readers_in_columns(table, has_model_score=True)
@@ -131,6 +134,22 @@ def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tup
     return Predictions(path, frame, names, predicted, truth, people(frame, predicted, truth))
 
 
+def _with_class_columns(table: Table) -> Table:
+    """Read `prob_x` as `p_x`. A bare `probability` is that of the positive class, where the labels show which it is."""
+    if "label" not in table.frame or any(column.startswith("p_") for column in table.frame):
+        return table
+    labels = {key(label): label for label in table.text("label").unique() if label}
+    positive = next((labels[yes] for yes, no in _POSITIVE_AND_NEGATIVE if set(labels) == {yes, no}), None)
+    matches = {column: _PROBABILITY.fullmatch(header) for column, header in table.headers.items()}
+    names = {column: f"p_{name}" for column, match in matches.items() if match and (name := match[1] or positive)}
+    if len(set(map(key, names.values()))) < len(names):
+        return table
+    for column, name in names.items():
+        print(f"{table.path.name}: the column {table.headers[column]} is read as {name}.")
+    frame = table.frame.rename(columns={column: key(name) for column, name in names.items()})
+    return replace(table, frame=frame, headers=table.headers | {key(name): name for name in names.values()})
+
+
 def _classes(table: Table, problems: list[Problem]) -> tuple[tuple[str, ...], Floats, Array]:
     columns = [column for column in table.frame if column.startswith("p_")]
     names = tuple(table.headers[column][2:].strip() for column in columns)
@@ -158,7 +177,10 @@ def _probabilities(table: Table, columns: list[str], problems: list[Problem]) ->
         in_percent = np.abs(scaled.sum(axis=1) - 1) <= _SUM_SLACK
     else:
         in_percent = np.full(len(values), (values > _SURELY_PERCENT).any())
-        if in_percent.any():
+        if in_percent.any() and (values[bare] <= 1).mean() > _MOSTLY_FRACTIONS:
+            cells, remedy = table.frame[columns[0]][bare[:, 0] & (values[:, 0] > 1)], "Correct it, or add % to all."
+            problems += table.problems(cells, columns[0], "0 to 1, like most of the column", remedy)
+        elif in_percent.any():
             problems += fractions_at_a_site(table, columns[0], pd.Series(values[:, 0], table.frame.index), fewest=3)
     values = np.where(in_percent[:, None], scaled, values)
     problems += outside(table, columns, values, 1)

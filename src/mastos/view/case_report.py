@@ -35,7 +35,7 @@ def case_report(desk: Desk, case: Case) -> str:
         earlier=signed[:-1],
         about=case.answer,
         corrections=Counter(_DONE[event.kind] for event in edits if event.kind in _DONE),
-        pictures=[(p.key, Path(p.row[p.column]).name, _drawn(desk, case, p, synthetic)) for p in case.pictures],
+        pictures=[(p.key, p.name, _drawn(desk, case, p, synthetic)) for p in case.pictures],
         synthetic=synthetic,
     )
 

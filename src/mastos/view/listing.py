@@ -1,6 +1,5 @@
 """What the pages say of each case. For an unaided reviewer, nothing here comes from the model."""
 
-from pathlib import Path
 from typing import Any
 
 from mastos.report.wording import COUNTED
@@ -31,7 +30,7 @@ def case_now(desk: Desk, case: Case) -> dict[str, Any]:
             "tally": desk.tally(case) if desk.source.kind == "ki67" else None
         }
     now["pictures"] = [
-        {"key": picture.key, "name": Path(picture.row[picture.column]).name}
+        {"key": picture.key, "name": picture.name}
         | (
             {"mask": mask_state([e for e in events if e.subject == picture.key])}
             if desk.source.kind == "mammogram"

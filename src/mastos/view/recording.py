@@ -120,7 +120,7 @@ def sign_off(desk: Desk, case: Case, sign: Sign) -> dict[str, Any]:
     if desk.source.kind == "ki67" and desk.reviewer.aided:
         facts |= {"before": desk.scores(before), "after": desk.scores(after)}
         if unseen := unopened(desk, case):
-            raise bad_input("every image looked at", f"{Path(unseen[0].row['file']).name} not opened", "Open it.")
+            raise bad_input("every image looked at", f"{unseen[0].name} not opened", "Open it.")
         facts["counted"] = {picture.key: _counted_area(desk, picture) for picture in desk.countable(case)}
         facts["model_seconds"] = sum(slide.facts.get("seconds", 0) for slide in before) or None
     elif desk.source.kind == "ki67":

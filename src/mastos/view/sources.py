@@ -17,6 +17,7 @@ from mastos.tasks.ki67.settings import ScoreSettings
 from mastos.tasks.mammo.lesions import NUMBERS
 from mastos.tasks.manifests import read_manifest
 from mastos.tasks.run_record import RECORD, read_record, stamp
+from mastos.tasks.slides import image_title
 from mastos.tasks.study import COHORTS, StudyTask, find_root, open_study
 
 Kind = Literal["ki67", "he", "mammogram"]
@@ -39,6 +40,10 @@ class Picture:
         files = [self.row.get(f"{column}_sha256", "") for column in ("file", "region", "mask")]
         places = [float(self.row[column]) if self.row.get(column) else None for column in _PLACES]
         return hash_value([files, places, *filter(None, [self.row.get("region") and self.row.get("core")])])[:20]
+
+    @property
+    def name(self) -> str:
+        return image_title(self.row, self.column)
 
     @property
     def column(self) -> str:

@@ -78,6 +78,11 @@ LOOP = [(10, 10), (20, 10), (20, 20), (10, 20)]
         ([named("Invasive ductal carcinoma", *SQUARE), named("Annotation 7", 200, 0, 50, 50)], 10_000),
         ([named("Annotation 1", *SQUARE), named("2", 200, 0, 50, 50)], 12_500),
         ([named("Hot spot", *SQUARE)], 10_000),
+        ([outline(*SQUARE, "Hot spot"), outline(*SMALL, "Necrosis")], 9_900),
+        ([named("Tumor A", *SQUARE), named("Carcinoma in situ", *SMALL)], 9_900),
+        ([named("Tumor excl. DCIS", *SQUARE, "Tumor")], 10_000),
+        ([outline(*SQUARE, "Tumor"), outline(200, 0, 9, 9, "Tumor"), outline(200, 0, 9, 9, "Necrosis")], 10_000),
+        ([line([(10, 5), (10, 20), (20, 20), (20, 10), (5, 10)], "Tumor"), line([(0, 0), (5, 5), (9, 9)])], 100),
         ([outline(*SQUARE), outline(*SMALL, "Control")], 9_900),
         ([named("Positive control", *SQUARE)], 990_000),
         ([outline(*SQUARE), named("tonsil", *SMALL, "Region*")], 9_900),
@@ -96,8 +101,12 @@ def test_names_controls_and_closed_polylines_count(tmp_path, slide, features, ar
     [
         ([named("UT", *SQUARE)], "'UT'"),
         ([outline(*SQUARE, "1"), outline(*SMALL, "2")], "'1', '2'"),
-        ([named("Tumor with necrosis", *SQUARE)], "Tumor with necrosis"),
-        ([named("not DCIS", *SQUARE)], "not DCIS"),
+        *(
+            ([named(name, *SQUARE)], name)
+            for name in ("Tumor with necrosis", "Necrotic tumor", "Tumor excl. DCIS", "Lymph node met", "not DCIS")
+        ),
+        ([named("Necrosis-free", *SQUARE)], "Necrosis-free"),
+        ([line([(0, 0), (90, 0), (88, 2), (88, -2), (90, 90), (0, 90)], "Tumor")], "an open line"),
         ([named("abnormal", *SQUARE)], "abnormal"),
         ([named("DCIS", *SQUARE, "Tumor")], "a class and a name that agree"),
         ([outline(*SQUARE, "Tumor"), line(LOOP[:3], "Ignore*")], "an open line called 'Ignore"),

@@ -107,6 +107,8 @@ def test_a_tables_rows_find_their_cores_by_name_or_case_id(predict, tmp_path):
     for rows, said in [
         ("file,region,core\narray.svs,a.geojson,B-9", "found 'B-9'"),
         ("file,region,reader_a\narray.svs,a.geojson,20", "the row's own core"),
+        ("case_id,file,region\np1,array.svs,a.geojson\np02,array.svs,a.geojson", "row 3: expected the row's own core"),
+        ("case_id,file,region,core\np1,array.svs,a.geojson,A-2", "whose Case ID 'p2' is another patient's"),
         ("file,core\narray.svs,A-1\narray.svs,A-2", "the outline of each core"),
     ]:
         table.write_text(rows)
@@ -227,7 +229,9 @@ def test_a_stated_scale_contradicts_the_header_only_on_the_users_word(predict, t
     ("name", "bits", "options"),
     [
         ("bits10.tif", 10, {}),
+        ("bits11.tif", 11, {}),
         ("bits12.tif", 12, {}),
+        ("bits13.tif", 13, {}),
         ("tiled12.tif", 12, {"tile": (256, 256)}),
         ("bits14.ome.tif", 14, {"metadata": {"SignificantBits": 14}}),
         ("bits16.tif", 16, {}),
@@ -238,3 +242,15 @@ def test_deep_colour_scores_as_8_bits_do(predict, tmp_path, name, bits, options)
     pixels = LEFT.astype(np.uint16) << (bits - 8)
     tifffile.imwrite(tmp_path / name, np.moveaxis(pixels, 2, 0) if "channels" in name else pixels, **options)
     assert list(predict(slide=tmp_path / name, options=["--mpp", 0.5]).scores.values()) == [LOW]
+
+
+@pytest.mark.parametrize("glass", [2000, 2500, 4150, 22_000, 30_000])
+def test_deep_colour_scores_alike_at_any_exposure(predict, tmp_path, glass):
+    tifffile.imwrite(tmp_path / "a.tif", (LEFT / LEFT.max() * glass).astype(np.uint16))
+    assert predict(slide=tmp_path / "a.tif", options=["--mpp", 0.5]).scores == {"a": LOW}
+
+
+def test_a_header_with_oblong_pixels_still_contradicts_a_stated_scale(predict, tmp_path):
+    tifffile.imwrite(tmp_path / "a.ome.tif", LEFT, metadata={"PhysicalSizeX": 0.49, "PhysicalSizeY": 0.505})
+    assert "within 5% of the header's" in predict(slide=tmp_path / "a.ome.tif", options=["--mpp", 0.75]).err
+    assert predict(slide=tmp_path / "a.ome.tif", options=["--mpp", 0.5]).scores == {"a.ome": LOW}

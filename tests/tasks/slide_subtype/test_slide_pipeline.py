@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from tests.support.slides import on_glass, tissue, write_encoder, write_leica, write_svs
+from tests.support.slides import on_glass, tissue, write_encoder, write_leica, write_sparse_tiff, write_svs
 from tests.support.studies import Study, stages_of
 
 TASK = "slide_subtype"
@@ -136,6 +136,16 @@ def test_the_champion_needs_neither_the_study_nor_its_encoder(study, mastos, tmp
     weights = {tuple(t["geometry"]["coordinates"][0][0]): t["properties"]["measurements"]["Attention"] for t in tiles}
     assert (max(weights, key=weights.get), sum(weights.values())) == ((128, 64), pytest.approx(1, abs=1e-3))
     assert "does not use it" in mastos("predict", TASK, moved, "--spacing-mm", 0.1, "--out", tmp_path / "new").err
+
+
+def test_a_bags_heat_map_is_in_qupaths_coordinates_without_its_slide(study, mastos, tmp_path):
+    slide = write_sparse_tiff(tmp_path / "sparse.tif", on_glass(256, 256, (0, 0, section(19, True))), 1024, 512)
+    assert mastos("encode", slide, "--params", "params.yaml", "--out", tmp_path / "bags").code == 0
+    bag, model = tmp_path / "bags" / "sparse.h5", study.outputs / "model"
+    assert mastos("predict", TASK, bag, "--model", model, "--out", tmp_path / "new").code == 0
+    (path,) = (tmp_path / "new" / "overlays").glob("*.geojson")
+    best = max(json.loads(path.read_text())["features"], key=lambda t: t["properties"]["measurements"]["Attention"])
+    assert best["geometry"]["coordinates"][0][0] == [1024 + 128, 512 + 64]
 
 
 def test_the_cross_site_matrix(study, mastos):

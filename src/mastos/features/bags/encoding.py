@@ -104,7 +104,7 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> No
         # The journal stays, so that the next run fails as fast as it finds the tissue.
         raise bad_input("a readable slide", f"{lost} of {count} tiles damaged", "Copy or scan it again.", given.file)
     facts = {"key": out.key, "slide_mpp": slide.mpp, "unreadable_tiles": lost, "synthetic": given.synthetic}
-    facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds)}
+    facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds), "qupath_image": list(slide.qupath_image)}
     facts |= {"core": slide.core} if slide.core else {}
     write_bag(out.bag, features, np.flatnonzero(read), tiles, recipe.card.kind(settings), facts)
     out.journal.unlink()

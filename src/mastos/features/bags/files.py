@@ -77,9 +77,16 @@ def _arrays(path: Path) -> dict[str, Array]:
             return {"features": stored["arr_0"]} if stored.files == ["arr_0"] else dict(stored)
     import torch
 
-    loaded = torch.load(path, "cpu", weights_only=True)
+    # NumPy's arrays of numbers are plain data, which PyTorch must be told.
+    numbers = [type(np.dtype(code)) for code in np.typecodes["AllInteger"] + np.typecodes["Float"]]
+    rebuild: Any = np.zeros(0).__reduce__()[0]
+    with torch.serialization.safe_globals([np.ndarray, np.dtype, rebuild, *numbers]):
+        loaded = torch.load(path, "cpu", weights_only=True)
+    if not isinstance(loaded, dict | torch.Tensor | np.ndarray):
+        raise bad_input(_EXPECTED, f"a {type(loaded).__name__}", "Save a dict with `features` and `coords`.", path)
     named = loaded if isinstance(loaded, dict) else {"features": loaded}
-    tensors = {name: value.detach() for name, value in named.items() if isinstance(value, torch.Tensor)}
+    arrays = {name: value for name, value in named.items() if isinstance(value, torch.Tensor | np.ndarray)}
+    tensors = {name: torch.as_tensor(value).detach() for name, value in arrays.items()}
     return {name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()}
 
 

@@ -11,6 +11,7 @@ from mastos.runtime.errors import InputError, bad_input
 
 # In pixels. Some tools give a pixel's corner for its centre, which cannot misplace a mask of the image's own size.
 _SLACK_OF_A_WHOLE_MASK, _SLACK_OF_A_CROP = 0.51, 0.1
+_UNSCALED_MM = (1.0, 25.4 / 72, 25.4 / 96)
 
 
 def placed(path: Path, mask: Raster, image: Mammogram) -> Bools:
@@ -36,9 +37,9 @@ def placed(path: Path, mask: Raster, image: Mammogram) -> Bools:
     pixels, spacing = mask.pixels, np.array(mask.spacings[0])
     if not turn[0, 0]:
         pixels, spacing, turn = pixels.T, spacing[::-1], turn[::-1]
-    # Drawing tools copy any one of the image's spacing tags, or write 1 mm when they see none.
+    # Drawing tools copy any one of the image's spacing tags, or write 1 mm or a picture's dpi when they see none.
     may_lack_scale = not source.spacings or (source.instance_uid and pixels.shape == shape)
-    allowed = (image.spacing_mm, *source.spacings, *([(1.0, 1.0)] if may_lack_scale else []))
+    allowed = (image.spacing_mm, *source.spacings, *((mm, mm) for mm in _UNSCALED_MM if may_lack_scale))
     if not any(np.allclose(spacing, other, rtol=0.01) for other in allowed):
         raise refusal(f"a mask at its image's {image.spacing_mm[1]:g} mm", f"{spacing[1]:g} mm")
 
@@ -50,6 +51,8 @@ def placed(path: Path, mask: Raster, image: Mammogram) -> Bools:
     is_crop, is_padded = (start >= 0).all() and (end <= shape).all(), (start <= 0).all() and (end >= shape).all()
     if not is_whole and not ((is_crop or is_padded) and np.abs(first - start).max() <= _SLACK_OF_A_CROP):
         found = f"an origin and direction that put its {size[1]} × {size[0]} px at x {first[1]:.1f}, y {first[0]:.1f}"
+        if not own.origin_mm.any() and _along(own, -UPRIGHT.axes):
+            found = "the identity as its affine, which does not show whether a square array is transposed"
         raise refusal(f"a mask that lies on whole pixels within its image's {shape[1]} × {shape[0]}", found)
 
     pixels, whole = pixels[:: steps[0], :: steps[1]], np.zeros(shape, bool)

@@ -13,12 +13,12 @@ from pydicom.dataset import Dataset
 from scipy import ndimage
 
 from mastos.imaging.dicom import frame_tags, geometry, open_dicom, orientation_of, stored_pixels
-from mastos.imaging.raster import Raster, check_extent, deep_channels, pixels_of, read_itk_layers
+from mastos.imaging.raster import UPRIGHT, Raster, check_extent, deep_channels, pixels_of, read_itk_layers
 from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input
 
 _MOST_LAYERS, _MOST_LABELS = 64, 256
-# A mask with more levels than this has soft edges, as after antialiasing.
+# A grey palette with more levels than this stands for soft edges, as after antialiasing.
 _MOST_CRISP_LEVELS = 8
 _OPPOSITE = str.maketrans("APRLHF", "PALRFH")
 
@@ -120,17 +120,26 @@ def _colour_segments(path: Path, colours: Array, is_lossy: bool) -> list[Segment
 
 def _crisp(path: Path, values: Array, is_lossy: bool) -> Array:
     """Cut soft edges at half height. Only edges may be soft: an area of another level would be another label."""
-    if not is_lossy and len(np.unique(values[values != 0])) <= _MOST_CRISP_LEVELS:
+    if not is_lossy and len(np.unique(values[values != 0])) <= 2:
         return values
     top = float(values.max())
     between = (values > 0.06 * top) & (values < 0.85 * top)
-    if top >= 128 and not ndimage.minimum_filter(between, 5).any():
+    if top >= 128 and not ndimage.minimum_filter(between, 5).any() and (is_lossy or not _has_plateau(values, top)):
         return (values > top / 2) * np.uint8(255)
     if is_lossy and top:
         raise bad_input(
             "white on black in a JPEG mask", "other levels", "Save it as PNG, which keeps its labels.", path
         )
     return values
+
+
+def _has_plateau(values: Array, top: float) -> bool:
+    """Whether 3 × 3 px share a lower level, as in a small label and never on a slope."""
+    (box,) = ndimage.find_objects((values != 0).view(np.uint8))
+    lowest, highest = (
+        spread(values[box], 3, mode="constant") for spread in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
+    return bool(((lowest == highest) & (lowest > 0) & (lowest < 0.85 * top)).any())
 
 
 def dicom_segments(path: Path, image: Raster) -> list[Segment]:
@@ -176,8 +185,11 @@ def _located(path: Path, tags: Dataset, source: Dataset, image: Raster, mask: Ar
     wanted = image.orientation or orientation_of(source)
     if preserved == "YES" and mask.shape == image.pixels.shape[:2]:
         return Raster(mask)
-    if drawn.placement and drawn.spacings and image.placement:
-        return drawn
+    if drawn.placement and drawn.spacings:
+        # An image without a position is taken to lie upright, which matters where the frame does not simply cover it.
+        covers = mask.shape == image.pixels.shape[:2] and np.allclose(drawn.placement.axes, UPRIGHT.axes, atol=1e-3)
+        if image.placement or not (covers or (drawn.orientation and wanted)):
+            return drawn
     if preserved != "NO" and drawn.orientation and wanted and drawn.orientation != wanted:
         return Raster(_reoriented(path, mask, drawn.orientation, wanted))
     if preserved in ("NO", "REORIENTED_ONLY"):

@@ -8,22 +8,25 @@ from mastos.imaging.assisted import ASSISTED
 from mastos.runtime.errors import bad_input
 
 IGNORE, REGION = "Ignore*", "Region*"
-_TUMOUR_WORD = r"tumou?r|carcinoma|cancer|invasive|\bi[dl]c\b"
+_TUMOUR_WORD = re.compile(r"tumou?r|carcinoma|cancer|invasi|malignan|metasta|\b(i[dl]c|ca|mets?)\b")
 _TUMOUR = re.compile(
-    r"((invasive |infiltrating )?(ductal |lobular )?(tumou?r|carcinoma|cancer)|invasive|idc|ilc)"
-    r"( (areas?|regions?|nests?|cells?))?"
+    r"((invasive |infiltrating )?(ductal |lobular |breast )?(tumou?r|carcinoma|cancer|ca)|invasive|idc|ilc)"
+    r"( (areas?|regions?|nests?|cells?|nst|nos))?"
 )
 _NEUTRAL = re.compile(r"|region|roi|hot ?spot")
 _LEFT_OUT = re.compile(r"ignore|exclu|art[ei]fact|uncertain|control|\bctrl\b|tonsil")
 _OTHER_TISSUE = re.compile(
-    r"strom|necro|immune|lymph|\bother|\bnormal|benign|situ\b|[dl]cis|\bfat|adipos|\bfold|blood|vessel|non.?tumou?r|tumou?r.?free"
+    r"strom|necro|immune|lymph(?!.?node)|\bother|\bnormal|benign|situ\b|[dl]cis|\bfat|adipos|\bfold|blood|vessel"
+    r"|non.?tumou?r|tumou?r.?free"
 )
-# `Tumor with necrosis` and `not DCIS` name one tissue in order to speak of another.
-_QUALIFIED = re.compile(
-    rf"({_TUMOUR_WORD}).*([+&/,]|\b(and|with|without|w/o|no|not|near|next|except|minus|incl\w*|excluding)\b).*\w"
-    rf"|\w.*([+&/]|\b(and|with)\b).*({_TUMOUR_WORD})|\b(no|not|non|without)\b.?(?!tumou?r)\w"
+# These hold a word for tumour, and mean something else. Any other name with both kinds of word is of unknown meaning.
+_NOT_TUMOUR = re.compile(
+    r"(non|peri|intra).?tumou?r\w*|tumou?r.?free|non.?invasive|(carcinoma|cancer|tumou?r).in.situ|in.situ.carcinoma"
+    r"|^tumou?r(:|.(associated|infiltrating))|^tumou?r (necrosis|stroma|control)$"
 )
-_NUMBERED = re.compile(r"(?<=[a-z])[ #-]*\(?\d+\)?$")
+# `Necrosis-free` and `not DCIS` name one tissue in order to speak of another.
+_DENIAL = re.compile(r"\b(no|not|non|without|w/o|free|avoid\w*|except|minus|away)\b")
+_NUMBERED = re.compile(r"(?<=[a-z])([ #-]*\(?\d+\)?|[ -][a-z])$")
 _DEFAULT_NAME = re.compile(
     r"\d*|annotation( group)?|layer|area|field|polygon|rectangle|ellipse|object|cell|none|unclassified"
 )
@@ -60,7 +63,9 @@ def is_neutral(name: str) -> bool:
 
 
 def is_known(name: str) -> bool:
-    return is_tumour(name) or is_neutral(name) or (is_cut_out(name) and not _QUALIFIED.search(_words(name)))
+    rest = _NOT_TUMOUR.sub("", _words(name))
+    is_plain = not (_TUMOUR_WORD.search(rest) or _DENIAL.search(rest))
+    return is_tumour(name) or is_neutral(name) or (is_cut_out(name) and is_plain)
 
 
 def class_of(stated: str, name: str, path: Path) -> str:

@@ -18,7 +18,7 @@ from mastos.runtime.files import atomic, read_json
 Feature = dict[str, Any]
 Kind = Literal["annotation", "detection", "tile"]
 
-HOT_SPOT = "Hot spot"
+HOT_SPOT, HOT_SPOT_SCORE = "Hot spot", "Ki67 %"
 CORE_KINDS = ("tmaCore", "tma_core", "TMACoreObject")
 # QuPath rejects a whole file if one of its classes has no colour. These are from Okabe and Ito's palette.
 _COLOURS = {
@@ -70,8 +70,8 @@ def _add(drawing: Drawing, entry: Feature, path: Path) -> None:
     stated = next((properties[key] for key in _CLASS_KEYS if properties.get(key) is not None), "")
     stated = stated.get("name") or ": ".join(stated.get("names", [])) if isinstance(stated, dict) else str(stated)
     own_name = str(properties.get("name") or "")
-    # A mark of where a score was highest says nothing about what the tissue is.
-    if plain_kind == "root" or stated == HOT_SPOT:
+    # Mastos's own mark of where the score was highest says nothing about what the tissue is.
+    if plain_kind == "root" or (stated == HOT_SPOT and HOT_SPOT_SCORE in str(properties.get("measurements"))):
         return
     geometry = shape(entry.get("geometry", entry))
     if kind in CORE_KINDS:

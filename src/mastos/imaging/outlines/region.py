@@ -8,7 +8,7 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.outlines.classes import is_left_out, is_neutral, is_tumour, require_known
 from mastos.imaging.outlines.reading import core_outline, read_cores, read_shapes
-from mastos.imaging.outlines.shapes import Shape
+from mastos.imaging.outlines.shapes import Shape, is_island
 from mastos.imaging.slides.slide import Overview, Slide
 from mastos.runtime.arrays import Bools
 from mastos.runtime.errors import bad_input
@@ -51,9 +51,7 @@ def read_region(path: Path, slide: Slide) -> BaseGeometry:
 def less_other_tissue(kept: list[Shape], areas: list[Shape]) -> BaseGeometry:
     """Stroma that was outlined around a nest of tumour does not cancel the nest. What is to be ignored does."""
     holes = [
-        area.geometry.difference(
-            _union([k for k in kept if not is_left_out(area.name) and k.geometry.within(area.geometry)])
-        )
+        area.geometry.difference(_union([k for k in kept if not is_left_out(area.name) and is_island(k, area)]))
         for area in areas
         if not (is_tumour(area.name) or is_neutral(area.name))
     ]

@@ -10,7 +10,7 @@ from shapely.affinity import scale
 from shapely.geometry.base import BaseGeometry
 
 from mastos.imaging.outlines.classes import IGNORE, class_of, is_default_name
-from mastos.imaging.outlines.shapes import Shape, closed, enclosed
+from mastos.imaging.outlines.shapes import Shape, closed, enclosed, is_island
 from mastos.imaging.slides.slide import Slide
 from mastos.runtime.errors import bad_input
 
@@ -73,7 +73,7 @@ def _imagescope(root: Element, path: Path) -> list[Shape]:
         unnamed |= {str(number) for shape in drawn if not shape.name}
         # The negative pen cuts a hole in its own layer. What is drawn inside the hole is an island.
         for shape in drawn:
-            cuts = [hole.geometry for hole in holes if not shape.geometry.within(hole.geometry)]
+            cuts = [hole.geometry for hole in holes if not is_island(shape, hole)]
             shapes.append(
                 Shape(shape.geometry.difference(shapely.union_all(cuts)) if cuts else shape.geometry, shape.name)
             )

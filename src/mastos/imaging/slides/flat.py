@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image
 
 from mastos.imaging.raster import deep_channels
-from mastos.imaging.slides.source import Box, Level, as_bytes, spare_bits
+from mastos.imaging.slides.source import Box, Level, as_bytes, full_scale
 from mastos.runtime.errors import bad_input
 
 MOST_PIXELS = 400_000_000
@@ -26,7 +26,7 @@ class FlatSource:
             if image.mode != "P" and len(image.getbands()) < 3:
                 raise bad_input("a brightfield slide in colour", "a grey image", "Export it as RGB.", path)
             if (deep := deep_channels(image, path)) is not None and deep.shape[2] > 2:
-                self._image = Image.fromarray(as_bytes(deep, spare_bits(deep[..., :3])))
+                self._image = Image.fromarray(as_bytes(deep, full_scale(deep[..., :3])))
             else:
                 self._image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         self.levels = [Level(*self._image.size, 1.0)]

@@ -51,7 +51,11 @@ def open_slide(path: Path, mpp: float | None = None, header_is_wrong: bool = Fal
     """A stated `mpp` stands in for the header's. It may contradict a plausible one only if `header_is_wrong`."""
     with closing(_open_source(path)) as source:
         if mpp is not None and not header_is_wrong:
-            require_agreement(path, _plausible(path, mpp, "as stated"), _believable_mpp(path, source))
+            # Where the header's pixels are not square, the stated scale may be that of either side.
+            sides = source.mpp if source.mpp and PLAUSIBLE_MPP[0] <= min(source.mpp) else ()
+            nearest = min(sides, key=lambda side: abs(side - mpp), default=None)
+            header = nearest if nearest and max(sides) <= _COARSEST_SCAN_MPP else None
+            require_agreement(path, _plausible(path, mpp, "as stated"), header)
         slide = Slide(path, source, _header_mpp(path, source) if mpp is None else _plausible(path, mpp, "as stated"))
         if (side := max(slide.bounds.width, slide.bounds.height) * slide.mpp / 1000) > _LONGEST_SIDE_MM:
             expected, found = f"a slide of at most {_LONGEST_SIDE_MM} mm", f"{side:.0f} mm at {slide.mpp:g} µm/px"
@@ -77,7 +81,10 @@ def require_agreement(path: Path, stated: float, header: float | None) -> None:
 def believable_mpp(path: Path) -> float | None:
     """Return the header's scale, or None if it has none that can be believed. Raise if the slide does not open."""
     with closing(_open_source(path)) as source:
-        return _believable_mpp(path, source)
+        try:
+            return mpp if (mpp := _header_mpp(path, source)) <= _COARSEST_SCAN_MPP else None
+        except InputError:
+            return None
 
 
 def lacks_scale(path: Path) -> bool:
@@ -86,13 +93,6 @@ def lacks_scale(path: Path) -> bool:
         return believable_mpp(path) is None
     except InputError:
         return False
-
-
-def _believable_mpp(path: Path, source: Source) -> float | None:
-    try:
-        return mpp if (mpp := _header_mpp(path, source)) <= _COARSEST_SCAN_MPP else None
-    except InputError:
-        return None
 
 
 def _plausible(path: Path, mpp: float, where: str) -> float:

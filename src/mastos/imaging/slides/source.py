@@ -16,6 +16,7 @@ NEED_CONVERTING = {
     ".i2syntax": ("Philips iSyntax", "`isyntax2raw write_tiles`"),
 }
 """By suffix: the format's name, and the program that starts its conversion."""
+_DIMMEST_GLASS = 0.7
 
 
 class Box(NamedTuple):
@@ -32,19 +33,23 @@ class Level:
     downsample: float
 
 
-def spare_bits(sample: Array, stated_depth: int = 16) -> int:
-    """Return how far to shift 16-bit samples down to 8 bits. Cameras put 10, 12 or 14 bits in them, and seldom say so.
+def full_scale(sample: Array, stated_depth: int = 16) -> float:
+    """Return the 16-bit value that stands for 256. Cameras put 10 to 14 bits in such samples, and seldom say so.
 
     In brightfield the glass comes near the top of the range, so the depth is the least that holds the sample.
     """
     # Full white may be padding, and a few hot pixels say nothing of the range.
     lit = sample[sample < 2**16 - 1]
-    needed = int(np.percentile(lit, 99.9)).bit_length() if lit.size else 16
-    return max(0, (stated_depth if needed <= stated_depth <= needed + 1 else needed + needed % 2) - 8)
+    glass = int(np.percentile(lit, 99.9)) if lit.size else 2**16 - 1
+    depth = max(8, glass.bit_length())
+    # Glass that lies far under the top of every range, as after a flat-field correction, is itself taken for white.
+    return 2**depth if depth in (8, stated_depth) or glass >= _DIMMEST_GLASS * 2**depth else glass
 
 
-def as_bytes(pixels: Array, spare: int) -> Array:
-    return np.ascontiguousarray(np.minimum(pixels >> spare, 255) if pixels.dtype != np.uint8 else pixels, np.uint8)
+def as_bytes(pixels: Array, scale: float) -> Array:
+    if pixels.dtype != np.uint8:
+        pixels = np.minimum(pixels * np.float32(256 / scale), 255)
+    return np.ascontiguousarray(pixels, np.uint8)
 
 
 class Source(Protocol):

@@ -9,7 +9,7 @@ import tifffile
 import zarr
 from PIL import Image
 
-from mastos.imaging.slides.source import Box, Level, as_bytes, spare_bits
+from mastos.imaging.slides.source import Box, Level, as_bytes, full_scale
 from mastos.runtime.arrays import Array
 from mastos.runtime.errors import bad_input
 
@@ -52,7 +52,7 @@ class TiffSource:
         described = _ome_pixels(tiff, index) if tiff.is_ome else {}
         self._order = _channel_order(path, described) if "C" in series.axes else slice(None)
         depth = min(int(described.get("SignificantBits", 16)), page.bitspersample)
-        self._spare_bits = spare_bits(self._sample(), depth) if series.dtype == np.uint16 else 0
+        self._full_scale = full_scale(self._sample(), depth) if series.dtype == np.uint16 else 256
         self.mpp = _ome_mpp(tiff, index) if tiff.is_ome else None
         if self.mpp and (scenes := sum(_ome_mpp(tiff, n) == self.mpp for n in range(len(tiff.series)))) > 1:
             remedy = "Export each as a file of its own, and give their rows one case_id."
@@ -73,7 +73,7 @@ class TiffSource:
         return np.concatenate([self._stored(number, x, y, 128, 128)[..., :3].ravel() for y in ys for x in xs])
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
-        return Image.fromarray(as_bytes(self._stored(level, x, y, width, height), self._spare_bits))
+        return Image.fromarray(as_bytes(self._stored(level, x, y, width, height), self._full_scale))
 
     def close(self) -> None:
         self._tiff.close()

@@ -24,7 +24,7 @@ from mastos.runtime.files import atomic, read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.ki67.evidence import write_evidence
 from mastos.tasks.predictions import FAILED, OK
-from mastos.tasks.slides import READING_VERSION, image_name, slide_identity, slide_input
+from mastos.tasks.slides import READING_VERSION, image_name, image_title, slide_identity, slide_input
 from mastos.tasks.store import require_unchanged, work_through
 
 CELLS = ".cells.safetensors"
@@ -85,7 +85,7 @@ def count_rows(
     waiting = {key: row for key, row in keyed if not (store / f"{key}.json").exists()}
     reasons = work_through(partial(_count, counter, store, memo), waiting, "slides")
     listed = [
-        (row["case_id"], Path(row["file"]).name, key, FAILED if key in reasons else OK, reasons.get(key, ""))
+        (row["case_id"], image_title(row), key, FAILED if key in reasons else OK, reasons.get(key, ""))
         for key, row in keyed
     ]
     table = pd.DataFrame(listed, columns=LISTED, dtype=str)

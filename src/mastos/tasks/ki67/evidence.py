@@ -42,7 +42,7 @@ def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[qupa
             yield from qupath.area(part, "annotation", "Tumor", name=ASSISTED)
     if spot:
         circle = shapely.Point(spot.x / slide.mpp, spot.y / slide.mpp).buffer(spot.radius / slide.mpp)
-        measurements = {"Ki67 %": spot.score, "Cells": len(spot.cells)}
+        measurements = {qupath.HOT_SPOT_SCORE: spot.score, "Cells": len(spot.cells)}
         yield from qupath.area(circle, "annotation", qupath.HOT_SPOT, measurements=measurements)
     outlines = count.cells.outline
     for index, (xy, positive) in enumerate(zip(count.cells.xy.astype(float), count.cells.positive, strict=True)):

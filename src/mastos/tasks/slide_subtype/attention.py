@@ -119,14 +119,14 @@ class Explainer:
                 return {"top": [], "drawn": False, "note": note}
             extent = recorded.get("bounds", (0, 0, *(tiles.corners.max(axis=0) + tiles.side)))
             canvas = Canvas(slide.bounds, mpp, shown) if slide else Canvas(Box(*extent), mpp)
+            shown_by_qupath = slide.qupath_image if slide else Box(*recorded.get("qupath_image", extent))
+            _write_tiles(self.folder / f"{name}.geojson", tiles, weights, shown_by_qupath)
             return {"top": self._draw(name, canvas, slide, tiles, weights, synthetic), "drawn": True, "note": note}
 
     def _draw(
         self, name: str, canvas: Canvas, slide: Slide | None, tiles: Tiles, weights: Floats, synthetic: bool
     ) -> list[dict[str, Any]]:
-        # A few tiles hold most of the weight, so colours follow its rank.
-        ranks = (rankdata(weights) - 0.5) / len(weights)
-        canvas.heat(tiles, ranks, "attention, lowest to highest")
+        canvas.heat(tiles, _ranks(weights), "attention, lowest to highest")
         top = []
         for rank, index in enumerate(np.argsort(-weights, kind="stable")[: self.settings.top_tiles].tolist(), 1):
             box, picture = tiles.box(index), ""
@@ -138,22 +138,32 @@ class Explainer:
             top[-1] |= {"x": box.x, "y": box.y, "side": tiles.side}
         canvas.explain("top tiles", BLACK)
         canvas.save(self.folder / f"{name}.jpg", synthetic)
-        left, top_edge = slide.qupath_image[:2] if slide else canvas.bounds[:2]
-        qupath.write_features(
-            self.folder / f"{name}.geojson",
-            (
-                qupath.feature(
-                    qupath.rectangle(x - left, y - top_edge, tiles.side, tiles.side),
-                    "tile",
-                    color=colour,
-                    measurements={"Attention": float(f"{weight:.4g}"), "Attention percentile": round(100 * rank, 1)},
-                )
-                for (x, y), colour, weight, rank in zip(
-                    tiles.corners, heat_colours(ranks).tolist(), weights, ranks, strict=True
-                )
-            ),
-        )
         return top
+
+
+def _ranks(weights: Floats) -> Floats:
+    """A few tiles hold most of the weight, so colours follow its rank."""
+    ranks: Floats = (rankdata(weights) - 0.5) / len(weights)
+    return ranks
+
+
+def _write_tiles(path: Path, tiles: Tiles, weights: Floats, image: Box) -> None:
+    """`image` is what QuPath shows, and counts pixels from."""
+    ranks = _ranks(weights)
+    qupath.write_features(
+        path,
+        (
+            qupath.feature(
+                qupath.rectangle(x - image.x, y - image.y, tiles.side, tiles.side),
+                "tile",
+                color=colour,
+                measurements={"Attention": float(f"{weight:.4g}"), "Attention percentile": round(100 * rank, 1)},
+            )
+            for (x, y), colour, weight, rank in zip(
+                tiles.corners, heat_colours(ranks).tolist(), weights, ranks, strict=True
+            )
+        ),
+    )
 
 
 def _require_fit(slide: Slide, tiles: Tiles | None, is_its_own: bool) -> None:

@@ -20,7 +20,7 @@ from mastos.runtime.files import read_json, write_json
 from mastos.runtime.hashing import hash_value
 from mastos.tasks.predictions import FAILED, OK, case_status
 from mastos.tasks.slide_subtype.inputs import header_of
-from mastos.tasks.slides import READING_VERSION, slide_identity, slide_input
+from mastos.tasks.slides import READING_VERSION, image_title, slide_identity, slide_input
 from mastos.tasks.store import Recipe, require_unchanged, work_through
 
 _COLUMNS = ["case_id", "image", "key", "status", "reason", "tiles", "unreadable_tiles"]
@@ -79,7 +79,7 @@ def make_bags(rows: pd.DataFrame, recipe: SlideRecipe | None, store: Path, memo:
     }
     reasons, listed = work_through(partial(_summarise, recipe, store, memo), waiting, "slides"), []
     for key, row in keyed:
-        about = {"case_id": row["case_id"], "image": Path(row["file"]).name, "key": key}
+        about = {"case_id": row["case_id"], "image": image_title(row), "key": key}
         if key in reasons:
             listed.append(about | {"status": FAILED, "reason": reasons[key]})
             continue
