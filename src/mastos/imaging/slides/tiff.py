@@ -65,11 +65,14 @@ class TiffSource:
         return pixels.transpose([self._axes.index(axis) for axis in "YXS"])[..., self._order]
 
     def _sample(self) -> Array:
-        """Return colours from all over the smallest level, without reading much of a large one."""
-        number, level = len(self.levels) - 1, self.levels[-1]
+        """Return colours from all over the smallest level, and some from the largest, whose peaks are not averaged."""
+        return np.concatenate([self._spread(len(self.levels) - 1, 8), self._spread(0, 3)])
+
+    def _spread(self, number: int, squares_a_side: int) -> Array:
+        level = self.levels[number]
         if level.width * level.height <= _MOST_SAMPLED_PIXELS:
-            return self._stored(number, 0, 0, level.width, level.height)[..., :3]
-        xs, ys = (np.linspace(0, side, 8, endpoint=False).astype(int).tolist() for side in (level.width, level.height))
+            return self._stored(number, 0, 0, level.width, level.height)[..., :3].ravel()
+        xs, ys = (range(0, side, -(-side // squares_a_side)) for side in (level.width, level.height))
         return np.concatenate([self._stored(number, x, y, 128, 128)[..., :3].ravel() for y in ys for x in xs])
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
