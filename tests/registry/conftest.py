@@ -13,17 +13,17 @@ def three_models(tmp_path_factory):
     study = Study.new(tmp_path_factory.mktemp("registry") / "trial", **TABLE_STUDY, external_sites=["C"])
     write_feature_cohort(study.data, {"A": 60, "B": 40, "C": 300})
     study.policy.write_text("checks: [{check: auroc, at_least: 0.7}]")
-    study.repro()
+    study.build()
     study.commit("first")
     study.set({"external_sites": ["B", "C"]})
     features = pd.read_csv(study.data / "features.csv")
     features.assign(Strong=features["Strong"].where(features.index >= 60, 0)).to_csv(
         study.data / "features.csv", index=False
     )
-    study.repro()
+    study.build()
     study.commit("weaker")
     features.to_csv(study.data / "features.csv", index=False)
-    study.repro()
+    study.build()
     study.commit("second")
     return study
 

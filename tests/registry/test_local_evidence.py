@@ -8,7 +8,7 @@ def test_a_lab_with_one_site_promotes_only_as_local_evidence(tmp_path, mastos, m
     write_feature_cohort(study.data, {"A": 140})
     cases = pd.read_csv(study.data / "cases.csv")
     cases.assign(date=["2023-06-01"] * 60 + ["2024-06-01"] * 80).to_csv(study.data / "cases.csv", index=False)
-    study.repro()
+    study.build()
     monkeypatch.chdir(study.root)
     assert set(study.table("predictions.csv").query("cohort == 'external'")["evidence"]) == {"local"}
     assert (mastos("promote").code, study.json("verdict.json")["evidence"]) == (1, "local")

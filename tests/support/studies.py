@@ -8,8 +8,10 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 from ruamel.yaml import YAML
 
+from mastos.cli.main import main
 from mastos.scaffold.init import init_study
 from mastos.tasks.catalog import TASKS
 from mastos.tasks.study import COHORTS
@@ -64,6 +66,14 @@ class Study:
         self.log = self.run("dvc", "repro", *targets)
         names = re.findall(rf"Running stage '(?:.*:)?(.+?)(?:@{self.task})?'", self.log)
         return set(names) - {"fingerprint"}
+
+    def build(self):
+        """Leave the study as `dvc repro` would, but run the stages in this process."""
+        with contextlib.chdir(self.root):
+            for name in stages_of(self.task):
+                with pytest.raises(SystemExit, match=r"^0$"):
+                    main(["stage", self.task, *name.split()])
+        self.run("dvc", "commit", "--force", "data.dvc", f"pipelines/{self.task}/dvc.yaml", "dvc.yaml")
 
     def stages(self, mastos, *names):
         """Run stages in this process, which spares each its imports."""

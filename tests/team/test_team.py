@@ -63,7 +63,7 @@ def test_one_pushes_and_another_pulls_gates_promotes_and_serves(s3, mlflow_serve
     first.run("dvc", "remote", "add", "--default", "team", "s3://bucket/trial")
     first.run("dvc", "remote", "modify", "team", "endpointurl", s3)
     write_feature_cohort(first.data, {"A": 60, "B": 20, "C": 200})
-    first.repro()
+    first.build()
     first.run("mastos", "promote")
     trained_on = first.json("model/bundle.json")["provenance"]["development_md5"]
     first.run("dvc", "push")

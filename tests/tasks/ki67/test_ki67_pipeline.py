@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
     study = Study.new(tmp_path_factory.mktemp("ki67") / "trial", TASK, external_sites=["west"])
     write_cohort(study.data, 0, (replace(SITES[1], patients=5), replace(SITES[2], patients=12)))
     study.policy.write_text(POLICY)
-    study.repro()
+    study.build()
     return study
 
 

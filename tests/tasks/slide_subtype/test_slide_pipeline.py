@@ -45,7 +45,7 @@ def trained(tmp_path_factory, small_encoder):
     add_slides(study, range(18), "A")
     add_slides(study, range(18, 52), "B")
     write_svs(study.data / "50.svs", on_glass(192, 256))
-    study.repro()
+    study.build()
     return study
 
 

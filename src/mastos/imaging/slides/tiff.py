@@ -66,7 +66,8 @@ class TiffSource:
 
     def _sample(self) -> Array:
         """Return colours from all over the smallest level, and some from the largest, whose peaks are not averaged."""
-        return np.concatenate([self._spread(len(self.levels) - 1, 8), self._spread(0, 3)])
+        squares_by_level = {0: 3} | {len(self.levels) - 1: 8}
+        return np.concatenate([self._spread(*entry) for entry in squares_by_level.items()])
 
     def _spread(self, number: int, squares_a_side: int) -> Array:
         level = self.levels[number]
