@@ -20,6 +20,10 @@ slide_subtype:
     class: null
     sensitivity: null
     specificity: null
+    set_coverage: 0.9  # The share of each class's cases whose prediction set is to hold that class.
+  unfamiliar: # Distances from the training cases, of which one in a hundred lies further than 1.
+    flag_from: 1
+    withhold_from: 1.5  # Or null, to withhold none for this.
   external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
   split:
     folds: 5
@@ -75,6 +79,9 @@ ki67:
   score:
     readers_scored: global  # Or hot_spot: how your pathologists scored. The model is scored alike.
     hot_spot_cells: 500
+  unfamiliar:         # Distances of a slide's stain from the training slides', of which one in a hundred lies further than 1.
+    flag_from: 2
+    withhold_from: null
   windows:
     size_um: 512
     overlap_um: 75
@@ -111,6 +118,10 @@ mammo_subtype:
     class: null
     sensitivity: null
     specificity: null
+    set_coverage: 0.9  # The share of each class's cases whose prediction set is to hold that class.
+  unfamiliar: # Distances from the training cases, of which one in a hundred lies further than 1.
+    flag_from: 1
+    withhold_from: 1.5  # Or null, to withhold none for this.
   external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
   feature_table: null  # A table in data/mammo_subtype/ that stands in for images.
   split:
@@ -168,6 +179,10 @@ mammo_grade:
     class: null
     sensitivity: null
     specificity: null
+    set_coverage: 0.9  # The share of each class's cases whose prediction set is to hold that class.
+  unfamiliar: # Distances from the training cases, of which one in a hundred lies further than 1.
+    flag_from: 1
+    withhold_from: 1.5  # Or null, to withhold none for this.
   external_sites: [west, island]  # Held out of all training. Only they can pass the gate.
   feature_table: null  # A table in data/mammo_grade/ that stands in for images.
   split:

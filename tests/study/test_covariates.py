@@ -16,6 +16,7 @@ from mastos.core.errors import InputError
 from mastos.registry.bar import bar_for
 from mastos.registry.connection import connect
 from mastos.study import gate
+from mastos.study.familiarity import UNUSUAL
 from mastos.study.predicting import predict_held_out
 from mastos.study.study import read_study
 from mastos.validation.policy import read_policy
@@ -66,16 +67,19 @@ def test_the_joined_model_is_judged_and_the_image_is_what_it_would_be_alone(stud
     assert internal["p_malignant"].tolist() == study.table("internal.csv")["p_malignant"].tolist()
     threshold = card["decision"]["target"]["threshold"]
     assert (internal.query("label == 'malignant'")["p_malignant"] >= threshold).mean() == 0.9
-    assert internal["flags"].dropna().str[:15].tolist() == ["Age '>89' count", "status 'SECRET "]
+    assert [flag[:15] for flag in internal["flags"].dropna() if flag != UNUSUAL] == [
+        "Age '>89' count",
+        "status 'SECRET ",
+    ]
     last = table.iloc[-1]
     assert (last["status"], "'21000'" in last["reason"], last.filter(like="malignant").count()) == ("failed", True, 0)
-    assert (card["format_version"], "SECRET".casefold() in json.dumps(card).casefold()) == (3, False)
+    assert "SECRET".casefold() not in json.dumps(card).casefold()
 
     study.set({"covariates": []})
     assert study.stages(mastos, *TO_TRAIN).code == 0
     alone, card = study.table("internal.csv"), study.json("model/bundle.json")
     assert alone["p_malignant"].tolist() == internal["image_alone_malignant"].tolist()
-    assert (card["format_version"], "covariate_model" in card, alone.filter(like="alone").shape[1]) == (2, False, 0)
+    assert (card["covariate_model"], alone.filter(like="alone").shape[1]) == (None, 0)
 
 
 def test_the_report_compares_the_parts_as_scikit_learn_does(study):

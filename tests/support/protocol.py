@@ -17,7 +17,7 @@ from mastos.study.study import read_study
 from mastos.study.sync import default_section
 
 _COMMON = {"case_id", "patient_id", "site", "label", "predicted", "flags", "status", "reason", "synthetic"}
-_COMMON |= {"endpoint", "question", "model", "model_evidence", "trained_on"}
+_COMMON |= {"endpoint", "question", "model", "model_evidence", "trained_on", "prediction_set", "spans_cutoffs"}
 
 
 def hold_to_the_protocol(study, scratch):
@@ -49,7 +49,7 @@ def hold_to_the_protocol(study, scratch):
         given = table[numbers].astype(float).to_numpy()
         assert given == pytest.approx(expected[numbers].to_numpy(), abs=task.tolerance, nan_ok=True)
     if task.classifies:
-        assert judged.query("status == 'ok'")[numbers].sum(axis=1).to_numpy() == pytest.approx(1)
+        assert judged.query("status == 'ok'").filter(regex="^p_").sum(axis=1).to_numpy() == pytest.approx(1)
 
     if "file" in cases:
         (broken := scratch / f"broken{cases['file'].iloc[0][cases['file'].iloc[0].rindex('.') :]}").write_text("none")

@@ -107,7 +107,9 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Predict new cases, and draw their pictures."""
+    from mastos.core.bundle import FIRST_WITH_CHECKS
     from mastos.report.wording import LOCAL
+    from mastos.study.store import OK, UNANSWERED, WITHHELD
     from mastos.study.study import read_study
 
     predictor = mastos.load_model(model or f"models:/{read_study().endpoint(name).model_name}@champion")
@@ -125,7 +127,7 @@ def predict(
     covariates = _covariates(covariate or [])
     predictions = predictor.predict(inputs, out=out, overwrite=overwrite, covariates=covariates, **scale, **outlines)
 
-    predicted, troubled = predictions["status"] != "failed", predictions[predictions["status"] != "ok"]
+    predicted, troubled = ~predictions["status"].isin(UNANSWERED), predictions[predictions["status"] != OK]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")
     print(f"The question of {card.name}: {card.question.title}.")
     for mark, said in (("file", "with a file"), ("site", "from a site")):
@@ -137,6 +139,8 @@ def predict(
             print(f"The answers also rest on {', '.join(c.name for c in card.covariates)}, which no picture shows.")
     if card.provenance.synthetic:
         print("This model was trained on synthetic data. Its predictions say nothing about patients.")
+    if card.format_version < FIRST_WITH_CHECKS:
+        print("This model is from an earlier Mastos, and checks less of its input. Train it again for today's checks.")
     for remark in predictor.task.remarks(predictions):
         print(remark)
     for case in predictions[predictions["flags"] != ""].itertuples():
@@ -144,6 +148,7 @@ def predict(
     if predictor.evidence == "local":
         print(LOCAL)
     for case in troubled.itertuples():
-        print(f"error: case {case.case_id!r}: {case.reason}", file=sys.stderr)
+        word = WITHHELD if case.status == WITHHELD else "error"
+        print(f"{word}: case {case.case_id!r}: {case.reason}", file=sys.stderr)
     if len(troubled):
         raise typer.Exit(BAD_INPUT)

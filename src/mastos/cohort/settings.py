@@ -10,6 +10,8 @@ from mastos.core.settings import Settings
 
 SUBTYPES = ("luminal_a", "luminal_b", "her2_enriched", "tnbc")
 GRADES = ("grade_2", "grade_3")
+IN_A_SET = "|"
+"""What joins the classes of a prediction set."""
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -45,12 +47,22 @@ class DecisionSettings(Settings):
     class_: Name | None = Field(default=None, alias="class")
     sensitivity: float | None = Field(default=None, gt=0, le=1)
     specificity: float | None = Field(default=None, gt=0, le=1)
+    set_coverage: float = Field(default=0.9, ge=0.5, lt=1)
+    """The share of each class's cases whose `prediction_set` is to hold that class."""
 
     @model_validator(mode="after")
     def _one_aim(self) -> Self:
         if (self.sensitivity is not None) + (self.specificity is not None) != (self.class_ is not None):
             raise ValueError("Give a `class` with either its `sensitivity` or its `specificity`, or none of the three")
         return self
+
+
+class UnfamiliarSettings(Settings):
+    """How far a case may lie from the training cases, of which one in a hundred lies further than 1."""
+
+    flag_from: float = Field(default=1, ge=1)
+    withhold_from: float | None = Field(default=1.5, ge=1)
+    """With None, no case is withheld for this."""
 
 
 class CohortSettings(Settings):
@@ -62,11 +74,14 @@ class CohortSettings(Settings):
     external_sites: tuple[Name, ...] = ()
     split: SplitSettings = SplitSettings()
     cross_site: CrossSiteSettings = CrossSiteSettings()
+    unfamiliar: UnfamiliarSettings = UnfamiliarSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len({key(name) for name in self.classes}) < len(self.classes):
             raise ValueError("List each class once")
+        if any(IN_A_SET in name for name in self.classes):
+            raise ValueError(f"Name the classes without {IN_A_SET}, which joins them in a prediction set")
         if self.external_sites and self.split.hold_out_from:
             raise ValueError("Set `external_sites` or `split.hold_out_from`, not both")
         return self

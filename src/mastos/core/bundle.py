@@ -26,6 +26,16 @@ class Target(Settings):
     """What was asked for, such as `a sensitivity of 0.9`."""
 
 
+class Uncertainty(Settings):
+    """What the out-of-fold answers say about how far a new one can be wrong."""
+
+    coverage: float
+    thresholds: tuple[float, ...] | None = None
+    """For a classifier, the probability from which each class is in the prediction set."""
+    margin: float | None = None
+    """For a scorer, how far the readers' mean lies from the score, in the arcsine of the square root."""
+
+
 class Decision(Settings):
     """The rule that turns a model's class probabilities into its call."""
 
@@ -52,9 +62,9 @@ class Decision(Settings):
         return f"{said} Otherwise it calls {even}." if len(self.shares) > 2 else said
 
 
-FORMAT_VERSION = 3
-_WITHOUT_COVARIATES = 2
-"""Format 3 adds only the covariates. A bundle without any is written as format 2, which an earlier Mastos can run."""
+FORMAT_VERSION = 4
+FIRST_WITH_CHECKS = 4
+"""The first format whose models withhold answers, and say how uncertain they are."""
 CARD = "bundle.json"
 
 
@@ -96,6 +106,7 @@ class Card(Settings):
     classes: tuple[str, ...]
     question: Question
     decision: Decision = Decision()
+    uncertainty: Uncertainty | None = None
     covariate_model: CovariateModel | None = None
     description: str
     preprocessing: dict[str, Any]
@@ -131,9 +142,7 @@ def write_bundle(folder: Path, card: Card, write_files: Callable[[Path], None]) 
         temporary.mkdir()
         write_files(temporary)
         files = {path.name: hash_file(path) for path in sorted(temporary.iterdir())}
-        version, omitted = (FORMAT_VERSION, None) if card.covariates else (_WITHOUT_COVARIATES, {"covariate_model"})
-        written = card.model_copy(update={"files": files, "format_version": version})
-        write_json(temporary / CARD, written.model_dump(mode="json", exclude=omitted))
+        write_json(temporary / CARD, card.model_copy(update={"files": files}).model_dump(mode="json"))
 
 
 def open_bundle(folder: Path) -> Bundle:

@@ -41,12 +41,14 @@ class Explainer:
 
     def write(self, views: pd.DataFrame, evidence: Evidence, folder: Path, predictions: pd.DataFrame) -> list[str]:
         """Explain each case as the class that it is called, against the next most probable, and return the files."""
-        calls = predictions.set_index("case_id")["predicted"]
+        calls = predictions.set_index("case_id")["predicted"].dropna()
         synthetic = bool((predictions["synthetic"] == "true").any())
         crops, logits = crops_of(views), evidence.logits
         cases: list[dict[str, Any]] = []
         values = as_floats(views.reindex(columns=[PREFIX + name for name in self.names])).reset_index(drop=True)
         for case_id, rows in views.groupby("case_id").indices.items():
+            if case_id not in calls:
+                continue
             probabilities = special.softmax(logits[rows].mean(axis=0))
             first = self.classes.index(calls[case_id])
             second = next(other for other in np.argsort(-probabilities, kind="stable") if other != first)

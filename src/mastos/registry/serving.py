@@ -9,7 +9,7 @@ from mastos.core import compute
 from mastos.core.bundle import open_bundle
 from mastos.core.errors import InputError
 from mastos.study.inference import Predictor
-from mastos.study.predictions import answer_columns
+from mastos.study.predictions import SPANS, answer_columns
 
 _ABOUT = ("flags", "status", "reason", "synthetic", "trained_on", "endpoint", "question", "model", "model_evidence")
 
@@ -29,7 +29,7 @@ class Served:
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         task = self.predictor.task
-        numbers, words = answer_columns(answers, task), ["predicted"] if task.classifies else []
+        numbers, words = answer_columns(answers, task), ["predicted", "prediction_set"] if task.classifies else [SPANS]
         answers = answers[["case_id", *numbers, *words, *task.served, *_ABOUT]].astype(dict.fromkeys(numbers, float))
         # NaN is not JSON.
         return answers.astype(object).where(answers.notna(), None) if answers.isna().any(axis=None) else answers

@@ -145,6 +145,7 @@ def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str
 def _flow(table: Predictions) -> list[dict[str, Any]]:
     return [
         {"name": name, "cases": len(rows), "patients": rows.patients, "sites": rows.frame["site"].nunique()}
+        | {"withheld": int(rows.withheld.sum())}
         | {"failed": int(rows.failed.sum()), "predicted": len(rows.scored), "predicted_patients": rows.scored.patients}
         | {
             "classes": dict(zip(rows.names, rows.scored.truth.sum(axis=0).tolist(), strict=True))

@@ -96,7 +96,7 @@ def _without(inputs: Inputs[Result], values: Values) -> Inputs[Result]:
     return replace(inputs, entries=entries)
 
 
-def answer(card: Card, predict: Callable[[Inputs[Result]], Answers], inputs: Inputs[Result]) -> Answers:
+def with_covariates(card: Card, predict: Callable[[Inputs[Result]], Answers], inputs: Inputs[Result]) -> Answers:
     """Return a bundle's answers: those that its task's model `predict`s, joined with the covariates if it has any."""
     if (model := card.covariate_model) is None:
         return predict(inputs)
@@ -117,10 +117,8 @@ def _with_parts(image: Answers, classes: tuple[str, ...], joined: Floats, alone:
     """Return the joined answers, with the probabilities of the image alone and of the covariates alone beside them."""
     parts = {"p_": joined, IMAGE_ALONE: _probabilities(image, classes), COVARIATES_ALONE: alone}
     columns = {prefix + name: own[:, k] for prefix, own in parts.items() for k, name in enumerate(classes)}
-    of_image = image.values.get("flags", pd.Series(dtype=str)).dropna()
-    flags = ["; ".join(filter(None, [of_image.get(case), values.flags.get(case)])) for case in image.values.index]
-    table = image.values.assign(**columns, flags=pd.Series(flags, image.values.index, dtype=str))
-    return replace(image, values=table, refusals={**image.refusals, **values.refusals})
+    refusals = {**image.refusals, **values.refusals}
+    return replace(image, values=image.values.assign(**columns), refusals=refusals).flagged(values.flags)
 
 
 def input_example(card: Card) -> dict[str, float | str]:

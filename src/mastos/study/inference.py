@@ -14,8 +14,8 @@ from mastos.core.covariates import Covariate
 from mastos.core.errors import bad_input
 from mastos.core.files import refuse_overwriting
 from mastos.study.command_looks import record_predict
-from mastos.study.covariates import answer, input_example
-from mastos.study.predicting import screened
+from mastos.study.covariates import input_example
+from mastos.study.predicting import answer, screened
 from mastos.study.predictions import predictions_table, with_model
 from mastos.study.run_record import PREDICTIONS, ROWS, drop_stale, results_folder, write_results
 from mastos.study.store import CaseStore, Inputs
@@ -55,7 +55,8 @@ class Predictor:
                 Beside images, a model with covariates takes them as `covariates={"age": [63, 48]}`.
 
         Returns:
-            The predictions table, with a row for each case. One that fails has the `status` failed, and a `reason`.
+            The predictions table, with a row for each case. One without an answer has the `status` failed or
+            withheld, and a `reason`.
 
         Raises:
             InputError: If the table or an option is faulty.
@@ -108,7 +109,7 @@ class Predictor:
         """Return the predictions for checked rows, and record a look in the studies `near`, unless that is None."""
         sources = self.task.source_hashes(rows)
         with self._extracted(rows, sources, near, pictures) as (store, inputs):
-            answers = answer(self.bundle.card, self.model.predict, inputs)
+            answers = answer(self.task, self.bundle, self.model, inputs)
             table = predictions_table(self.task, self.bundle.card, inputs, answers)
             if pictures:
                 drawn = list(answers.draw(pictures, table)) if answers.draw else []

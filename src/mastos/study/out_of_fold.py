@@ -11,6 +11,7 @@ from mastos.core.errors import InputError
 from mastos.core.files import write_json
 from mastos.stats.intervals import Estimate, defined
 from mastos.study.pipeline import OUT_OF_FOLD
+from mastos.study.store import UNANSWERED
 from mastos.study.study import Endpoint
 from mastos.validation.out_of_fold import Headline, OutOfFold, measure_name, out_of_fold
 from mastos.validation.predictions import read_predictions
@@ -46,5 +47,5 @@ def figures_of(endpoint: Endpoint) -> OutOfFold:
     except InputError as error:
         # As when no development case has a reader's score. That must not cost the model.
         print(f"{endpoint.name}: there is no out-of-fold figure. {error}")
-        unanswered = int((read_stored(path)["status"] == "failed").sum())
+        unanswered = int(read_stored(path)["status"].isin(UNANSWERED).sum())
         return OutOfFold(measure_name(endpoint.task.classifies), Headline(Estimate(), 0), {}, unanswered)

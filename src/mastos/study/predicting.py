@@ -11,13 +11,14 @@ from mastos.cohort.tables import write_table
 from mastos.core.bundle import Bundle, Card, open_bundle
 from mastos.core.errors import InputError, bad_input
 from mastos.core.files import read_json, write_json, write_text
-from mastos.study.covariates import answer, answerable
+from mastos.study.covariates import answerable, with_covariates
+from mastos.study.familiarity import KnownInput
 from mastos.study.features import stored_inputs
 from mastos.study.held_out import record_stage
 from mastos.study.predictions import predictions_table, study_predictions
 from mastos.study.store import CaseStore, Inputs, prune
 from mastos.study.study import Endpoint
-from mastos.study.task import Answers, Model, Result
+from mastos.study.task import Answers, Model, Result, Task
 from mastos.study.workspace import COHORTS
 
 
@@ -25,6 +26,12 @@ def screened(model: Model[Result], inputs: Inputs[Result]) -> Inputs[Result]:
     """Return the inputs with each one failed that the model was not made for."""
     entries = [entry if entry.reason else replace(entry, reason=model.objection_to(entry)) for entry in inputs.entries]
     return replace(inputs, entries=entries)
+
+
+def answer(task: Task[Any, Result], bundle: Bundle, model: Model[Result], inputs: Inputs[Result]) -> Answers:
+    """Return a bundle's answers: its model's, joined with any covariates, and held against the input that it knows."""
+    answers, known = with_covariates(bundle.card, model.predict, inputs), KnownInput.read(bundle)
+    return known.judge(task.samples(inputs), answers) if known and len(answers.values) else answers
 
 
 def cohort_table(endpoint: Endpoint, cohort: str, card: Card, inputs: Inputs[Any], answers: Answers) -> pd.DataFrame:
@@ -75,7 +82,7 @@ def predict_held_out(endpoint: Endpoint, bundle: Bundle) -> pd.DataFrame:
     if bundle.folder != endpoint.output("model"):
         _require_covariates(endpoint, bundle.card)
     inputs = _held_out_inputs(endpoint, model)
-    return cohort_table(endpoint, "external", bundle.card, inputs, answer(bundle.card, model.predict, inputs))
+    return cohort_table(endpoint, "external", bundle.card, inputs, answer(endpoint.task, bundle, model, inputs))
 
 
 def _require_covariates(endpoint: Endpoint, champion: Card) -> None:
@@ -102,7 +109,7 @@ def run(endpoint: Endpoint) -> None:
         inputs = store.fill(endpoint.read_manifest("external"))
     else:
         inputs = _held_out_inputs(endpoint, model)
-    answers = answer(bundle.card, model.predict, inputs)
+    answers = answer(task, bundle, model, inputs)
     external = cohort_table(endpoint, "external", bundle.card, inputs, answers)
     record_stage(endpoint, "predict", bundle.id)
     keep_evidence(endpoint, "external", inputs, answers, external)

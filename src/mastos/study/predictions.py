@@ -3,20 +3,27 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.files import tissue_hashes
+from mastos.cohort.settings import IN_A_SET
 from mastos.cohort.tables import ID_COLUMNS, as_floats, read_stored
 from mastos.core.bundle import Bundle, Card
 from mastos.core.covariates import COVARIATES_ALONE, IMAGE_ALONE
-from mastos.study.store import FAILED, OK, PARTIAL, Inputs
+from mastos.stats.conformal import score_range
+from mastos.study.familiarity import UNFAMILIARITY
+from mastos.study.store import FAILED, OK, PARTIAL, WITHHELD, Inputs
 from mastos.study.task import Answers, Task
 from mastos.study.workspace import TRAINING, Workspace
 
+ERROR_RANGE, SPANS = ("error_low", "error_high"), "spans_cutoffs"
+
 # Columns that Mastos writes. A covariate under such a name is carried as `covariate_<name>`.
 _RESERVED = {"cohort", "endpoint", "evidence", "file_sha256", "flags", "fold", "model", "model_evidence", "overlay"}
-_RESERVED |= {"predicted", "question", "reason", "score", "status", "trained_on"}
+_RESERVED |= {"predicted", "question", "reason", "score", "status", "trained_on", "prediction_set", UNFAMILIARITY}
+_RESERVED |= {*ERROR_RANGE, SPANS}
 _PROBABILITIES = ("p_", IMAGE_ALONE, COVARIATES_ALONE)
 
 
@@ -36,7 +43,8 @@ def covariate_column(name: str, task: Task[Any, Any]) -> str:
 
 def answer_columns(predictions: pd.DataFrame, task: Task[Any, Any]) -> list[str]:
     """Return the columns that hold the model's numbers."""
-    return [column for column in predictions if column.startswith(_PROBABILITIES) or column in task.numbers]
+    numbers = (*task.numbers, *ERROR_RANGE, UNFAMILIARITY)
+    return [column for column in predictions if column.startswith(_PROBABILITIES) or column in numbers]
 
 
 def read_answers(path: Path, task: Task[Any, Any]) -> pd.DataFrame:
@@ -48,10 +56,11 @@ def read_answers(path: Path, task: Task[Any, Any]) -> pd.DataFrame:
 def predictions_table(task: Task[Any, Any], card: Card, inputs: Inputs[Any], answers: Answers) -> pd.DataFrame:
     """Return a row for each case, with its answer, the call that the bundle's rule makes of it, and its covariates."""
     rows, values = inputs.rows, answers.values
-    if card.classes:
-        probabilities = values[[f"p_{name}" for name in card.classes]]
-        called = pd.Index(card.classes)[card.decision.call(probabilities.to_numpy())]
-        values = probabilities.assign(predicted=called).join(values.drop(columns=probabilities.columns))
+    values = _with_calls(card, values) if card.classes else _with_errors(card, values, task.cutoffs)
+    values = values.assign(**{UNFAMILIARITY: values.get(UNFAMILIARITY, np.nan)})
+    withheld = values.index.isin(list(answers.withheld))
+    answer = values.columns.difference([*task.describes, UNFAMILIARITY, "flags"])
+    values = values.assign(**{column: values[column].mask(withheld) for column in answer})
     rows = rows.assign(file_sha256=tissue_hashes(rows)) if "core" in rows else rows
     leading = [column for column in ("patient_id", "site", "label") if column in rows]
     hashes = [f"{column}_sha256" for column in task.path_columns if column != "file"]
@@ -66,14 +75,36 @@ def predictions_table(task: Task[Any, Any], card: Card, inputs: Inputs[Any], ans
     return pd.concat(parts, axis=1).rename_axis("case_id").reset_index()
 
 
+def _with_calls(card: Card, values: pd.DataFrame) -> pd.DataFrame:
+    """Return a classifier's values with its calls and its prediction sets, each of which holds the call."""
+    probabilities, classes = values[[f"p_{name}" for name in card.classes]], np.array(card.classes)
+    called, sets = card.decision.call(probabilities.to_numpy()), [""] * len(values)
+    if card.uncertainty and card.uncertainty.thresholds:
+        members = probabilities.to_numpy() >= card.uncertainty.thresholds
+        members[np.arange(len(members)), called] = True
+        sets = [IN_A_SET.join(classes[own]) for own in members]
+    calls = probabilities.assign(predicted=pd.Index(card.classes)[called], prediction_set=pd.Index(sets, dtype=str))
+    return calls.join(values.drop(columns=probabilities.columns))
+
+
+def _with_errors(card: Card, values: pd.DataFrame, cutoffs: tuple[float, ...]) -> pd.DataFrame:
+    """Return a scorer's values with the range of its validated error, and the cut-offs that lie within it."""
+    margin = card.uncertainty.margin if card.uncertainty else None
+    low, high = np.round(score_range(values["score"].to_numpy(float), np.nan if margin is None else margin), 1)
+    spanned = [IN_A_SET.join(f"{cut:g}" for cut in cutoffs if a <= cut <= b) for a, b in zip(low, high, strict=True)]
+    return values.assign(**dict(zip(ERROR_RANGE, (low, high), strict=True)), **{SPANS: pd.Index(spanned, dtype=str)})
+
+
 def _status(inputs: Inputs[Any], answers: Answers) -> pd.DataFrame:
     images = inputs.rows[["case_id"]].assign(reason=[entry.reason for entry in inputs.entries])
     usable = (images["reason"] == "").groupby(images["case_id"], sort=False)
     status = usable.any().map({True: PARTIAL, False: FAILED}).mask(usable.all(), OK)
     table = pd.DataFrame({"status": status, "reason": _joined(images, "reason", " | ")}, dtype=str)
-    unanswered = dict.fromkeys(inputs.by_case.keys() - set(answers.values.index), "the model gave no answer")
-    for case, reason in (unanswered | dict(answers.refusals)).items():
-        table.loc[case] = FAILED, " | ".join(filter(None, [table.loc[case, "reason"], reason]))
+    passed_over = inputs.by_case.keys() - {*answers.values.index, *answers.withheld}
+    unanswered = dict.fromkeys(passed_over, "the model gave no answer")
+    for status_, reasons in ((FAILED, unanswered | dict(answers.refusals)), (WITHHELD, answers.withheld)):
+        for case, reason in reasons.items():
+            table.loc[case] = status_, " | ".join(filter(None, [table.loc[case, "reason"], reason]))
     return table
 
 

@@ -25,7 +25,8 @@ from mastos.study.spare import borrow, copy_results
 from mastos.study.spare import key_of as key_of
 from mastos.study.workspace import find_root
 
-OK, PARTIAL, FAILED = "ok", "partial", "failed"
+OK, PARTIAL, FAILED, WITHHELD = "ok", "partial", "failed", "withheld"
+UNANSWERED = (FAILED, WITHHELD)
 PAGE = "index.html"
 
 Row = dict[str, Any]

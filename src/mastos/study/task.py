@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -10,15 +10,16 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import pandas as pd
 from pydantic import ValidationError
 
+from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.files import locate
 from mastos.cohort.settings import GRADES, SUBTYPES, ClassifiedCohortSettings
-from mastos.cohort.tables import Table
+from mastos.cohort.tables import Table, as_floats
 from mastos.core import plugins
 from mastos.core.arrays import Floats, Ints
 from mastos.core.bundle import Bundle, Question
 from mastos.core.curves import Curve
 from mastos.core.errors import MachineError, Problem, bad_input, raise_all
-from mastos.study.store import Entry, Extractor, Inputs
+from mastos.study.store import OK, Entry, Extractor, Inputs
 from mastos.study.workspace import Params, Workspace
 
 DEFAULTS = Path(__file__).with_name("defaults")
@@ -33,9 +34,22 @@ class Answers:
     values: pd.DataFrame
     """Indexed by `case_id`: a classifier's `p_<class>` or a scorer's `score`, and any columns in `Task.writes`."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """The reason of each case that has a usable image but gets no answer."""
+    """The reason of each case that has a usable image, but fails all the same."""
     draw: Callable[[Path, pd.DataFrame], Iterable[str]] | None = None
     """Given a folder and the finished predictions table, it draws the evidence there and returns the files' names."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """The reason of each case whose answer could not be trusted. Of its `values`, only `Task.describes` is kept."""
+
+    @property
+    def answered(self) -> pd.Index:
+        """The cases whose values stand."""
+        return self.values.index.difference([*self.refusals, *self.withheld], sort=False)
+
+    def flagged(self, flags: Mapping[str, str]) -> Self:
+        """Return the answers with these flags added to their cases' own."""
+        own = self.values.get("flags", pd.Series(dtype=str)).dropna()
+        joined = ["; ".join(filter(None, [own.get(case), flags.get(case)])) for case in self.values.index]
+        return replace(self, values=self.values.assign(flags=pd.Series(joined, self.values.index, dtype=str)))
 
     @classmethod
     def of_classes(cls, probabilities: object, cases: Iterable[str], classes: Iterable[str]) -> Self:
@@ -145,9 +159,13 @@ class Task(ABC, Generic[Params, Result]):
     options: ClassVar[Mapping[str, Option]] = {}
     writes: ClassVar[tuple[str, ...]] = ()
     """Its own columns of the predictions table."""
+    describes: ClassVar[tuple[str, ...]] = ()
+    """Those among them that describe the input, and so stay where the answer is withheld."""
     numbers: ClassVar[tuple[str, ...]] = ("score",)
     """Those among them that are the model's numbers, and those that a server gives beside them."""
     served: ClassVar[tuple[str, ...]] = ()
+    cutoffs: ClassVar[tuple[float, ...]] = ()
+    """The scores at which a decision changes. A scorer's answer says which of them its error spans."""
     tolerance: ClassVar[float] = 2e-4
     """How far its predictions may differ on another processor."""
 
@@ -259,6 +277,15 @@ class Task(ABC, Generic[Params, Result]):
     def features_table(self, workspace: Workspace[Params], inputs: Inputs[Result]) -> pd.DataFrame:
         """Return an endpoint's features table."""
         return inputs.table
+
+    def samples(self, inputs: Inputs[Result]) -> pd.DataFrame:
+        """Return the numbers by which a case is compared with the training cases, in rows indexed by `case_id`.
+
+        By default, they are the features of each usable image.
+        """
+        table = inputs.table
+        usable = table[(table["status"] == OK) & (table.get("variant", 0) == 0)].set_index("case_id")
+        return as_floats(usable[feature_columns(usable)])
 
     def with_references(self, workspace: Workspace[Params], cohort: str, table: pd.DataFrame) -> pd.DataFrame:
         """Return a cohort's predictions with what they are compared with, such as a baseline's scores."""

@@ -11,24 +11,28 @@ import pandas as pd
 
 from mastos.cohort.files import tissue_hashes
 from mastos.cohort.split import too_few_patients
-from mastos.cohort.tables import write_table
+from mastos.cohort.tables import as_floats, write_table
 from mastos.core.arrays import Floats, Ints
-from mastos.core.bundle import Card, Decision, Provenance, Target, write_bundle
+from mastos.core.bundle import Card, Decision, Provenance, Target, Uncertainty, write_bundle
 from mastos.core.errors import raise_all
 from mastos.core.files import read_json, write_json
 from mastos.core.hashing import hash_file, hash_value
 from mastos.stats.auroc import roc_curve
+from mastos.stats.conformal import class_thresholds, score_margin
 from mastos.study.covariates import fit_covariates, named_columns
 from mastos.study.curves import write_curves
+from mastos.study.familiarity import KnownInput
 from mastos.study.features import stored_inputs
 from mastos.study.pipeline import training_params
 from mastos.study.predicting import cohort_table, keep_evidence
 from mastos.study.question import question_of
-from mastos.study.store import Inputs
+from mastos.study.store import UNANSWERED, Inputs
 from mastos.study.study import Endpoint
 from mastos.study.task import Answers
 from mastos.study.trained_on import write_training_files
 from mastos.study.workspace import TRAINING
+
+SCORE_COVERAGE = 0.9
 
 
 def fit_decision(
@@ -68,6 +72,7 @@ def run(endpoint: Endpoint) -> None:
     covariate_model, out_of_fold = fit_covariates(endpoint, inputs, fitted.out_of_fold)
     answered = fitted.inputs or inputs
     answered = replace(answered, rows=answered.rows.assign(**inputs.rows[list(covariates.values())]))
+    known, out_of_fold = KnownInput.fit(endpoint, answered, out_of_fold)
     trained_on = inputs.rows[inputs.rows["case_id"].isin(inputs.cases.index)]
     card = Card(
         task=task.name,
@@ -81,9 +86,13 @@ def run(endpoint: Endpoint) -> None:
         params=training_params(endpoint),
         provenance=_provenance(endpoint, trained_on, inputs),
     )
+    uncertainty = _uncertainty(endpoint, cohort_table(endpoint, "development", card, answered, out_of_fold))
+    card = card.model_copy(update={"uncertainty": uncertainty})
 
     def write_files(folder: Path) -> None:
         fitted.write_files(folder)
+        if known:
+            known.write(folder)
         hashes = [*tissue_hashes(trained_on), *task.source_hashes(trained_on)]
         write_training_files(folder, hashes, card.provenance.development_sha256)
 
@@ -99,9 +108,21 @@ def run(endpoint: Endpoint) -> None:
 def _decision(endpoint: Endpoint, inputs: Inputs[Any], answers: Answers) -> Decision:
     """Fix the rule that params.yaml asks for on the out-of-fold probabilities."""
     params, aim = endpoint.params, endpoint.params.decision
-    probabilities = answers.values[[f"p_{name}" for name in params.classes]].to_numpy()
-    labels = inputs.cases.loc[answers.values.index, "label"].map(params.classes.index).to_numpy(int)
+    probabilities = answers.values.loc[answers.answered, [f"p_{name}" for name in params.classes]].to_numpy()
+    labels = inputs.cases.loc[answers.answered, "label"].map(params.classes.index).to_numpy(int)
     return fit_decision(probabilities, labels, params.classes, params.favoured_class, aim.sensitivity, aim.specificity)
+
+
+def _uncertainty(endpoint: Endpoint, out_of_fold: pd.DataFrame) -> Uncertainty:
+    """Fix a classifier's prediction sets, or a scorer's range of error, on the out-of-fold predictions."""
+    params, answered = endpoint.params, out_of_fold[~out_of_fold["status"].isin(UNANSWERED)]
+    if not endpoint.task.classifies:
+        readers = as_floats(answered.filter(regex="^reader_")).mean(axis=1).to_numpy(float)
+        margin = score_margin(answered["score"].to_numpy(float), readers, SCORE_COVERAGE)
+        return Uncertainty(coverage=SCORE_COVERAGE, margin=margin)
+    probabilities = answered[[f"p_{name}" for name in params.classes]].to_numpy(float)
+    labels, coverage = answered["label"].map(params.classes.index).to_numpy(int), params.decision.set_coverage
+    return Uncertainty(coverage=coverage, thresholds=class_thresholds(probabilities, labels, coverage))
 
 
 def _provenance(endpoint: Endpoint, development: pd.DataFrame, inputs: Inputs[Any]) -> Provenance:

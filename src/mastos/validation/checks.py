@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from mastos.cohort.settings import IN_A_SET
 from mastos.core.errors import bad_input
 from mastos.stats.ranks import codes
 from mastos.validation import agreement, classification
 from mastos.validation.groups import in_bands, in_order
-from mastos.validation.policy import Check
-from mastos.validation.predictions import Predictions
+from mastos.validation.policy import CHECKS_OF_SETS, Check
+from mastos.validation.predictions import SETS, Predictions
 from mastos.validation.results import ALL, Measure, Result, Sample, judge
 
 POOLED = "small ones, pooled"
@@ -39,6 +40,9 @@ class _Measuring:
             kind = "class probabilities" if table.classifies else "scores"
             remedy = f"Such a table takes the checks {', '.join(measurers)}. Correct the policy."
             raise bad_input(f"a table that `{check.check}` can judge", kind, remedy, table.path)
+        if check.check in CHECKS_OF_SETS and len(table.external.scored) and table.external.sets is None:
+            expected = f"a column `{SETS}` of classes joined by {IN_A_SET}, which `{check.check}` judges"
+            raise bad_input(expected, "none, or other text in it", "Add it, or take the check out.", table.path)
         self.check, self._measurer, self._internal = check, measurers[check.check], table.internal.scored
         self.external = in_bands(in_bands(table.external, check.by, check.bands), check.within, check.bands)
         self.groups = self.external.groups(check.by) if check.by else {}

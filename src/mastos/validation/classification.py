@@ -1,4 +1,4 @@
-"""Measures of a classifier: of how it ranks, of the calls that it makes, and of its probabilities."""
+"""Measures of a classifier: of its ranking, its calls, its probabilities and its prediction sets."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from mastos.core.arrays import Bools, Ints
 from mastos.core.errors import bad_input
 from mastos.stats import calibration
 from mastos.stats.auroc import auroc, in_some_pair, patients_a_side
-from mastos.stats.intervals import Estimate, independent_difference
+from mastos.stats.intervals import Estimate, independent_difference, jackknife_of_mean
 from mastos.stats.proportions import balanced_accuracy, proportion
 from mastos.validation.policy import PAIRS
 from mastos.validation.predictions import Predictions
@@ -184,6 +184,44 @@ def _brier(sample: Sample) -> list[Measure]:
     return [Measure("Brier score", calibration.brier(rows.truth, rows.predicted, rows.patient), rows.patients)]
 
 
+def _sets(sample: Sample) -> Bools:
+    """Return the cases' prediction sets, which are empty in a group that has none."""
+    rows = sample.rows
+    return np.zeros_like(rows.truth) if rows.sets is None else rows.sets
+
+
+def _set_coverage(sample: Sample) -> list[Measure]:
+    rows, title, measures = sample.rows, "Coverage of prediction sets", []
+    covered = _sets(sample)[rows.truth]
+    if sample.check.class_ is None:
+        note = f"{covered.sum()} of {len(rows)} sets hold the true class."
+        return [Measure(title, proportion(covered, rows.patient), rows.patients, note=note)]
+    for index in _classes(sample):
+        name, among = rows.names[index], rows.truth[:, index]
+        note = f"{covered[among].sum()} of {among.sum()} {name} cases have it in their set."
+        estimate = proportion(covered[among], rows.patient[among])
+        measures.append(Measure(title, estimate, rows.patients, name, _patients(rows, among), note=note))
+    return measures
+
+
+def _set_size(sample: Sample) -> list[Measure]:
+    rows = sample.rows
+    mean = jackknife_of_mean(_sets(sample).sum(axis=1), rows.patient).interval() if len(rows) else Estimate()
+    return [Measure("Classes in a prediction set", mean, rows.patients)]
+
+
+def _single_class(sample: Sample) -> list[Measure]:
+    """Measure how often a prediction set holds just one class, or how often that class is then right."""
+    rows, sets = sample.rows, _sets(sample)
+    single = sets.sum(axis=1) == 1
+    if sample.check.check == "single_class_share":
+        return [Measure("Share of sets with one class", proportion(single, rows.patient), rows.patients)]
+    right = sets[rows.truth][single]
+    title, note = "Accuracy of sets with one class", f"{right.sum()} of {len(right)} are right."
+    estimate = proportion(right, rows.patient[single])
+    return [Measure(title, estimate, rows.patients, None, _patients(rows, single), note=note)]
+
+
 MEASURERS = {
     "auroc": _auroc,
     "auroc_drop": _auroc_drop,
@@ -194,4 +232,7 @@ MEASURERS = {
     "overconfidence": _overconfidence,
     "calibration_slope": _class_by_class,
     "brier": _brier,
+    "set_coverage": _set_coverage,
+    "set_size": _set_size,
+    **dict.fromkeys(("single_class_share", "single_class_accuracy"), _single_class),
 }

@@ -11,9 +11,10 @@ from mastos.stats.agreement import icc
 from mastos.stats.auroc import auroc
 from mastos.stats.folds import assign_folds, splits
 from mastos.stats.intervals import Estimate, defined
+from mastos.stats.proportions import proportion
 from mastos.validation.agreement import readers_mean
 from mastos.validation.checks import measure_groups
-from mastos.validation.policy import CHECKS_OF_CALLS, Check
+from mastos.validation.policy import CHECKS_OF_CALLS, CHECKS_OF_SETS, Check
 from mastos.validation.predictions import Predictions
 from mastos.validation.results import ALL
 from mastos.validation.subgroups import Subgroups
@@ -48,11 +49,16 @@ def describe(table: Predictions) -> dict[str, list[Figure]]:
     def by_site(rows: Predictions) -> list[Figure]:
         return _measured(rows, headline) + _measured(rows, headline | {"by": "site"})
 
-    described = {"external": by_site(table), "internal": [], "further": [], "cautions": []}
+    described = {"external": by_site(table), "internal": [], "further": [], "cautions": [], "sets": []}
     if len(internal := table.internal):
         described["internal"] = by_site(replace(internal, frame=internal.frame.assign(cohort="external")))
     if len(external := table.external):
         described["further"] = [figure for check in _further_checks(table) for figure in _measured(table, check)]
+        if external.sets is not None:
+            checks = [{"check": name} | by for by in ({}, {"by": "site"}) for name in CHECKS_OF_SETS]
+            described["sets"] = [figure for check in checks for figure in _measured(table, check)]
+            described["further"] += _measured(table, {"check": "set_coverage", "class": "each"})
+        described["further"] += _within_error(external.scored.rated)
         if not table.classifies and len(table.names) > 1:
             described["cautions"].append(_between_readers(external))
         (worst,) = _measured(_failed_as_wrong(external), headline)
@@ -62,6 +68,16 @@ def describe(table: Predictions) -> dict[str, list[Figure]]:
         if rows.frame["site"].nunique() > 1:
             described["cautions"].append(_site_alone(rows, name))
     return described
+
+
+def _within_error(rows: Predictions) -> list[Figure]:
+    """Return how often the readers' mean lies within a scorer's own range of error, if it states one."""
+    ends = rows.frame.reindex(columns=["error_low", "error_high"]).apply(pd.to_numeric, errors="coerce")
+    if rows.classifies or ends.empty or ends.isna().any(axis=None):
+        return []
+    (low, high), reference = ends.to_numpy(float).T, readers_mean(rows)
+    estimate = proportion((low <= reference) & (reference <= high), rows.patient)
+    return [_figure("within_error", "Readers' mean within the model's range of error", estimate, rows.patients)]
 
 
 def subgroup_figures(subgroups: Subgroups) -> list[Figure]:

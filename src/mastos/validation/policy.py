@@ -26,6 +26,10 @@ _CHECKS: dict[str, tuple[tuple[str, ...], float, float]] = {
     "overconfidence": ((), -1, 1),
     "calibration_slope": (("class_",), -inf, inf),
     "brier": ((), 0, 2),
+    "set_coverage": (("class_",), 0, 1),
+    "set_size": ((), 0, inf),
+    "single_class_share": ((), 0, 1),
+    "single_class_accuracy": ((), 0, 1),
     "icc": (("against",), -1, 1),
     "bias": (("against",), -100, 100),
     "limits_of_agreement": (("against",), -200, 200),
@@ -33,6 +37,7 @@ _CHECKS: dict[str, tuple[tuple[str, ...], float, float]] = {
     "agreement": (("against", "cutoffs", "side"), 0, 1),
 }
 CHECKS_OF_CALLS = ("balanced_accuracy", "sensitivity", "specificity", "ppv", "npv")
+CHECKS_OF_SETS = ("set_coverage", "set_size", "single_class_share", "single_class_accuracy")
 CLINICAL_CUTOFFS = (5.0, 14.0, 20.0, 30.0)
 PAIRS = "pairs"
 

@@ -13,6 +13,7 @@ from mastos.cohort.consistency import one_site_a_patient, one_spelling, with_sit
 from mastos.cohort.grades import classes_by_grade, read_grade
 from mastos.cohort.names import key
 from mastos.cohort.scores import fractions_at_a_site, outside, percentages, readers_in_columns
+from mastos.cohort.settings import IN_A_SET
 from mastos.cohort.tables import ID_COLUMNS, Table, read_table
 from mastos.core.arrays import Array, Bools, Floats, Ints
 from mastos.core.errors import Problem, bad_input, raise_all
@@ -24,7 +25,7 @@ _SUM_SLACK = 0.025
 _PROBABILITY = re.compile(r"prob(?:ability)?(?:[_ ](?:of[_ ])?(\w.*))?", re.IGNORECASE)
 _POSITIVE_AND_NEGATIVE = (("1", "0"), ("true", "false"), ("yes", "no"), ("pos", "neg"), ("positive", "negative"))
 _SURELY_PERCENT, _MOSTLY_FRACTIONS = 10, 0.8
-CALLS = "predicted"
+CALLS, SETS = "predicted", "prediction_set"
 _OTHER_NAMES_FOR_CALLS = ("predicted_class", "predicted_label", "prediction", "pred", "y_pred", "call")
 EMPTY = "(empty)"
 
@@ -76,6 +77,21 @@ class Predictions:
         if self.states_calls:
             return np.asarray(pd.Index(self.names).get_indexer(self.frame[CALLS]))
         return self.predicted.argmax(axis=1)
+
+    @property
+    def withheld(self) -> Bools:
+        """Which of the cases without a prediction the model says that it withheld."""
+        return self.failed & (self.frame.reindex(columns=["status"])["status"] == "withheld").to_numpy()
+
+    @cached_property
+    def sets(self) -> Bools | None:
+        """Cases × classes: whether the class is in the prediction set. None unless that column holds sets of them."""
+        cells = self.frame.reindex(columns=[SETS], fill_value="")[SETS]
+        members = {cell: {key(name) for name in cell.split(IN_A_SET) if name.strip()} for cell in cells.unique()}
+        named, classes = set().union(*members.values()), [key(name) for name in self.names]
+        if not (self.classifies and named and named <= set(classes)):
+            return None
+        return np.array([[name in members[cell] for name in classes] for cell in cells])
 
     @cached_property
     def patient(self) -> Ints:

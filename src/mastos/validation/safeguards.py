@@ -179,6 +179,8 @@ def _coverage(rows: Predictions, policy: Policy, is_large: bool) -> Result:
     else:
         status = "not_judged"
     note = f"{failed} of {len(rows)} cases have no prediction." if failed else ""
+    if withheld := int(rows.withheld.sum()):
+        note += f" The model withheld {withheld} of them."
     if len(rows) > rows.patients > rows.scored.patients:
         note += f" {rows.patients - rows.scored.patients} of {rows.patients} patients have none at all."
     return Result(

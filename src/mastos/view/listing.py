@@ -9,6 +9,7 @@ from typing import Any
 from mastos.core.covariates import IMAGE_ALONE
 from mastos.core.errors import bad_input
 from mastos.report.pages import render_page
+from mastos.study.store import UNANSWERED
 from mastos.view.journal import Event, standing
 from mastos.view.sources import Case, Picture
 from mastos.view.viewer import Facts, Viewer
@@ -48,10 +49,10 @@ def _line(viewer: Viewer[Any], case: Case, events: list[Event]) -> Facts:
         line |= {"state": "in progress" if revision else "to review", "signed": None}
     if not viewer.reviewer.aided:
         return line
-    # `doubt` ranks failed cases first, and then flagged ones.
+    # `doubt` ranks cases without an answer first, and then flagged ones.
     line["flags"] = "; ".join(filter(None, [answer.get("flags"), answer["reason"]]))
-    if answer["status"] == "failed":
-        return line | {"prediction": "failed", "value": None, "margin": None, "doubt": 3}
+    if answer["status"] in UNANSWERED:
+        return line | {"prediction": answer["status"], "value": None, "margin": None, "doubt": 3}
     line |= viewer.opinion(answer)
     return line | {"doubt": line["doubt"] + 1} if line["flags"] else line
 

@@ -7,6 +7,10 @@ mammo_subtype:
     class: null
     sensitivity: null
     specificity: null
+    set_coverage: 0.9  # The share of each class's cases whose prediction set is to hold that class.
+  unfamiliar:  # Distances from the training cases, of which one in a hundred lies further than 1.
+    flag_from: 1
+    withhold_from: 1.5  # Or null, to withhold none for this.
   external_sites: []  # Held out of all training. Only they can pass the gate.
   feature_table: null  # A table in data/mammo_subtype/ that stands in for images.
   split:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from mastos.cohort.settings import ScoredCohortSettings
+from mastos.cohort.settings import ScoredCohortSettings, UnfamiliarSettings
 from mastos.core.graphs import Precision
 from mastos.core.settings import Settings
 from mastos.pathology.ki67.cascade.settings import CascadeSettings
@@ -57,6 +57,13 @@ class ScoreSettings(Settings):
     hot_spot_cells: int = Field(default=500, ge=500, le=10_000)
 
 
+class UnfamiliarStain(UnfamiliarSettings):
+    """Another laboratory's stain is no fault in itself, and slides that cannot be scored have checks of their own."""
+
+    flag_from: float = Field(default=2, ge=1)
+    withhold_from: float | None = Field(default=None, ge=1)
+
+
 class ExplainSettings(Settings):
     """How found cells are compared with marked ones."""
 
@@ -69,6 +76,7 @@ class Params(ScoredCohortSettings):
 
     model: Literal["single_pass", "cascade", "deconvolution"] = "single_pass"
     score: ScoreSettings = ScoreSettings()
+    unfamiliar: UnfamiliarStain = UnfamiliarStain()
     windows: WindowSettings = WindowSettings()
     single_pass: SinglePassSettings = SinglePassSettings()
     cascade: CascadeSettings = CascadeSettings()

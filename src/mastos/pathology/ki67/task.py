@@ -17,6 +17,7 @@ from mastos.study.features import stored_inputs
 from mastos.study.store import PAGE, Inputs
 from mastos.study.task import Fitted, ScoringTask
 from mastos.study.workspace import Workspace
+from mastos.validation.policy import CLINICAL_CUTOFFS
 
 if TYPE_CHECKING:
     from mastos.pathology.ki67.counts import Counted, Counter
@@ -34,6 +35,7 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
     writes = (*SCORE_COLUMNS, "baseline_score")
     numbers = ("score", "score_low", "score_high", "global_score", "hot_spot_score", "positive_cells", "negative_cells")
     served = ("scored_by", "category", "counted")
+    cutoffs = CLINICAL_CUTOFFS
     tolerance = 1e-6
     feature_params, question_params = ("windows", "deconvolution"), ("score",)
     alternative_params = ("single_pass", "cascade")

@@ -33,7 +33,7 @@ from mastos.pathology.subtype.pages import TOP_TILES_FILE, write_attention_page
 from mastos.pathology.subtype.settings import ExplainSettings
 from mastos.report.figures import short
 from mastos.report.pages import file_name
-from mastos.study.store import Entry, Inputs, reason_of, require_unchanged
+from mastos.study.store import WITHHELD, Entry, Inputs, reason_of, require_unchanged
 
 _ABOUT = ("patient_id", "site", "cohort", "label", "predicted", "synthetic")
 _TOP_COLUMNS = ["case_id", *_ABOUT, "image", "rank", "attention", "x", "y", "side", "picture"]
@@ -55,10 +55,11 @@ class Explainer:
     memo: Path | None = None
 
     def write(self, cohorts: Iterable[Inputs[Floats]], predictions: pd.DataFrame) -> list[str]:
-        """Draw and list every usable slide, and return the names in use."""
+        """Draw and list every slide that has an answer, and return the names in use."""
         self.folder.mkdir(parents=True, exist_ok=True)
         answers = predictions.set_index("case_id").to_dict("index")
         cases = [case for inputs in cohorts for case in inputs.by_case.items()]
+        cases = [(case, entries) for case, entries in cases if answers[case]["status"] != WITHHELD]
         drawn = (self._case(case, entries, answers[case]) for case, entries in progress(cases, "heat maps", len(cases)))
         slides = [slide for own in drawn for slide in own]
         top = [slide | tile for slide in slides for tile in slide["top"]]

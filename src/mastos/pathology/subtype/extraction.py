@@ -35,6 +35,7 @@ from mastos.study.workspace import Workspace
 
 TILE_COUNTS = ("tiles", "unreadable_tiles")
 
+_SAMPLED_TILES = 16
 _ASKED, _SOURCE = "asked.json", "source.json"
 
 
@@ -184,3 +185,17 @@ def tile_counts(inputs: Inputs[Floats]) -> pd.DataFrame:
     """Return each usable case's numbers of tiles."""
     counts = [[sum(e.facts[name] for e in entries) for name in TILE_COUNTS] for entries in inputs.by_case.values()]
     return pd.DataFrame(counts, pd.Index(list(inputs.by_case), dtype=str), list(TILE_COUNTS), dtype="Int64")
+
+
+def sampled_tiles(inputs: Inputs[Floats]) -> pd.DataFrame:
+    """Return the features of a few tiles from all over each usable slide, indexed by its case.
+
+    A bag's mean would not do: that of noise lies as near to the cohort's centre as any real bag's.
+    """
+    slides = [(case, _spread(inputs.extractor.read(e))) for case, entries in inputs.by_case.items() for e in entries]
+    cases = pd.Index([case for case, tiles in slides for _ in tiles], dtype=str)
+    return pd.DataFrame(np.concatenate([tiles for _, tiles in slides]), cases).add_prefix("feature ")
+
+
+def _spread(tiles: Floats) -> Floats:
+    return tiles[np.unique(np.linspace(0, len(tiles) - 1, _SAMPLED_TILES).astype(int))]

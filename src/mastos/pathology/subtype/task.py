@@ -43,7 +43,7 @@ class SlideSubtype(SlideTask[Params, Floats]):
     source = "H&E slides"
     path_columns = ("file", "region", "slide_file")
     input_columns = (*SlideTask.input_columns, "encoder")
-    writes = ("tiles", "unreadable_tiles")
+    writes = describes = ("tiles", "unreadable_tiles")
     feature_params = ("encoder", "tiles")
     preparation, store, results_store, explanations = "encoder", "bags", "bags", "attention"
     params_file = Path(__file__).with_name("defaults") / "params.yaml"
@@ -96,6 +96,11 @@ class SlideSubtype(SlideTask[Params, Floats]):
         from mastos.pathology.subtype.training import fit
 
         return fit(workspace, inputs, self.extractor(workspace, "development").recipe)
+
+    def samples(self, inputs: Inputs[Floats]) -> pd.DataFrame:
+        from mastos.pathology.subtype.extraction import sampled_tiles
+
+        return sampled_tiles(inputs)
 
     def cross_site(self, workspace: Workspace[Params], inputs: Inputs[Floats]) -> CrossSite:
         from mastos.pathology.subtype.training import cross_site

@@ -10,6 +10,9 @@ ki67:
   score:
     readers_scored: global  # Or hot_spot: how your pathologists scored. The model is scored alike.
     hot_spot_cells: 500
+  unfamiliar:  # Distances of a slide's stain from the training slides', of which one in a hundred lies further than 1.
+    flag_from: 2
+    withhold_from: null
   windows:
     size_um: 512
     overlap_um: 75
