@@ -8,7 +8,7 @@ from mastos.cohort.tables import read_stored, write_table
 from mastos.core.errors import bad_input
 from mastos.core.files import read_json, write_json
 from mastos.core.hashing import hash_file
-from mastos.study.store import FAILED, CaseStore, Inputs, follow_moved_cases, prune
+from mastos.study.store import OK, CaseStore, Inputs, follow_moved_cases, prune
 from mastos.study.study import Endpoint
 from mastos.study.task import Result, Task
 from mastos.study.workspace import COHORTS, Workspace
@@ -33,14 +33,16 @@ def run(endpoints: list[Endpoint], cohort: str) -> None:
     parts = []
     for endpoint in endpoints:
         parts.append(inputs := _store(task, endpoint, cohort).fill(endpoint.read_manifest(cohort)))
-        failed = [entry.reason for entry in inputs.entries if entry.reason]
+        unused = [entry.reason for entry in inputs.entries if entry.reason]
+        withheld = sum(entry.is_withheld for entry in inputs.entries)
         if cohort == "development" and not inputs.by_case:
-            raise bad_input("some usable development images", "none", f"The first: {failed[0]}")
+            raise bad_input("some usable development images", "none", f"The first: {unused[0]}")
         path = endpoint.output("features", f"{cohort}.csv")
         write_table(path, task.features_table(endpoint, inputs))
         write_json(path.with_suffix(".json"), _seal(endpoint, cohort))
-        print(f"{endpoint.name}, {cohort}: {len(inputs.rows)} rows, {inputs.new} measured now, {len(failed)} failed")
-        if failed:
+        counts = f"{len(unused) - withheld} failed" + (f", {withheld} withheld" if withheld else "")
+        print(f"{endpoint.name}, {cohort}: {len(inputs.rows)} rows, {inputs.new} measured now, {counts}")
+        if unused:
             print(f"The reasons are in {path}")
     prune(store.folder, store.finish(_each_once(Inputs.joined(parts)) if len(parts) > 1 else parts[0]))
 
@@ -69,7 +71,7 @@ def stored_inputs(task: Task[Any, Result], workspace: Workspace[Any], cohort: st
     if (
         inputs is None
         or read_json(path.with_suffix(".json")) != _seal(workspace, cohort)
-        or {entry.key for entry in inputs.entries if entry.reason} != set(listed["key"][listed["status"] == FAILED])
+        or {entry.key for entry in inputs.entries if entry.reason} != set(listed["key"][listed["status"] != OK])
     ):
         raise bad_input("features of today's manifest and settings", "others", "Run `dvc repro --force`.", path)
     return inputs

@@ -99,6 +99,8 @@ def _status(inputs: Inputs[Any], answers: Answers) -> pd.DataFrame:
     images = inputs.rows[["case_id"]].assign(reason=[entry.reason for entry in inputs.entries])
     usable = (images["reason"] == "").groupby(images["case_id"], sort=False)
     status = usable.any().map({True: PARTIAL, False: FAILED}).mask(usable.all(), OK)
+    has_withheld = status.index.isin([entry.row["case_id"] for entry in inputs.entries if entry.is_withheld])
+    status = status.mask(has_withheld & ~usable.any(), WITHHELD)
     table = pd.DataFrame({"status": status, "reason": _joined(images, "reason", " | ")}, dtype=str)
     passed_over = inputs.by_case.keys() - {*answers.values.index, *answers.withheld}
     unanswered = dict.fromkeys(passed_over, "the model gave no answer")

@@ -44,6 +44,13 @@ class Entry:
     stem: Path
     facts: dict[str, Any] = field(default_factory=dict)
     reason: str = ""
+    is_withheld: bool = False
+    """Whether the image was read, and what was found in it is the reason."""
+
+    @property
+    def status(self) -> str:
+        """Whether the image is usable, failed or withheld."""
+        return WITHHELD if self.is_withheld else FAILED if self.reason else OK
 
     @property
     def key(self) -> str:
@@ -100,6 +107,10 @@ class Extractor(ABC, Generic[Result]):
         """Return whether the row's result is whole."""
         return Entry(row, stem).file(".json").exists()
 
+    def why_withheld(self, entry: Entry) -> str:
+        """Return why no model may learn from this stored result or answer from it, or an empty string."""
+        return ""
+
     def ready(self, rows: pd.DataFrame) -> list[str] | None:
         """If the rows hold their features already, return for each why it is of no use, or an empty string."""
         return None
@@ -125,7 +136,7 @@ class Extractor(ABC, Generic[Result]):
         """Return the features table: each entry's case, image, key, status and reason, and what `describe` adds."""
         lines = []
         for entry in entries:
-            about = entry.row["case_id"], self.title(entry.row), entry.key, FAILED if entry.reason else OK, entry.reason
+            about = entry.row["case_id"], self.title(entry.row), entry.key, entry.status, entry.reason
             lines += [dict(zip(_LISTED, about, strict=True)) | cells for cells in self.describe(entry)]
         return pd.DataFrame(lines) if lines else pd.DataFrame(columns=_LISTED, dtype=str)
 
@@ -252,7 +263,9 @@ class CaseStore(Generic[Result]):
         def filled(entry: Entry) -> Entry:
             if entry.key in reasons:
                 return replace(entry, reason=reasons[entry.key])
-            return replace(entry, facts=read_json(entry.file(".json")))
+            entry = replace(entry, facts=read_json(entry.file(".json")))
+            reason = self.extractor.why_withheld(entry)
+            return replace(entry, reason=reason, is_withheld=bool(reason))
 
         if (ready := self.extractor.ready(rows)) is not None:
             return Inputs(rows, [replace(e, reason=why) for e, why in zip(entries, ready, strict=True)], self.extractor)
