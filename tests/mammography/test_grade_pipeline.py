@@ -12,6 +12,7 @@ from scipy import special
 
 from mastos.mammography.demo import grade as mammo_grade
 from mastos.mammography.demo import subtype as mammo_subtype
+from mastos.mammography.inputs import BOX
 from tests.support.slides import tissue
 from tests.support.studies import QUICK, Study, stages_of
 
@@ -65,14 +66,26 @@ def test_grades_to_explained_predictions(study, mastos, tmp_path):
 
 def test_grade_can_do_without_the_cnn(study, mastos, tmp_path):
     study.set({"method": "radiomics", "model.classifiers": ["logistic"], "model.inner_folds": 2})
+    cases = pd.read_csv(study.data / "cases.csv", dtype=str)
+    # Into the air go both boxes of a development case, one of another's two, and a held-out one.
+    in_air = [1, 2, 15, len(cases) - 1]
+    cases.loc[in_air, list(BOX)] = "125", "0", "20", "20"
+    cases.to_csv(study.data / "cases.csv", index=False)
     assert study.stages(mastos, *TRAIN).code == 0
+    assert "0 failed, 3 withheld" in study.stages(mastos, "features development").out
+    table = study.table("predictions.csv").set_index("case_id")
+    assert table["status"][cases["case_id"][in_air]].tolist() == ["withheld", "withheld", "partial", "withheld"]
+    assert study.json("model/bundle.json")["provenance"]["development_cases"] == 23
+    assert (study.outputs / "lesions" / "development" / "index.html").read_text().count("outside the breast") == 3
+    assert "1 of them withheld" in (study.outputs / "report.html").read_text()
     assert {path.name for path in (study.outputs / "model").iterdir()} == {
         "bundle.json",
         "estimator.skops",
+        "known_input.json",
+        "known_input.safetensors",
         "training_files.json",
-        "usual.json",
     }
-    assert study.table("predictions.csv")["p_grade_3"].notna().sum() == 36
+    assert table["p_grade_3"].notna().sum() == 34
 
     Image.fromarray(tissue(200, 200)).convert("L").save(histology := tmp_path / "histology.png")
     options = (
@@ -85,7 +98,7 @@ def test_grade_can_do_without_the_cnn(study, mastos, tmp_path):
         "--out",
         tmp_path / "out",
     )
-    assert "or no mammogram" in mastos("predict", TASK, histology, *options).out
+    assert "withheld: case" in mastos("predict", TASK, histology, *options).err
 
 
 def test_an_endpoint_may_take_the_cnn_and_nothing_is_measured_again(study, mastos):
@@ -118,9 +131,11 @@ def test_subtype_can_take_the_cnn_and_noise_does_not_pass(tmp_path, mastos, smal
     cases = pd.read_csv(study.data / "cases.csv", dtype=str)
     labels = cases.groupby("case_id")["label"].first()
     shuffled = labels.groupby(labels.index.str[:14]).transform(np.random.default_rng(0).permutation)
+    cases.loc[cases.index[-1], list(BOX)] = "125", "0", "20", "20"
     cases.assign(label=cases["case_id"].map(shuffled)).to_csv(study.data / "cases.csv", index=False)
     study.policy.write_text("min_patients: 10\nchecks: [{check: auroc, at_least: 0.7}]")
     assert study.stages(mastos, *TRAIN).code == 0
     assert len(study.json("analysis.json")["classifiers"]) == 16
+    assert "outside the breast" in (study.outputs / "explanations" / "external" / "explanations.html").read_text()
     assert study.table("predictions.csv").filter(like="p_").dropna().sum(axis=1).to_numpy() == pytest.approx(1)
     assert study.json("verdict.json")["verdict"] != "pass"

@@ -57,8 +57,9 @@ def test_the_analysis_and_the_bundle_are_complete(trained):
     assert sorted(path.name for path in (trained.outputs / "model").iterdir()) == [
         "bundle.json",
         "estimator.skops",
+        "known_input.json",
+        "known_input.safetensors",
         "training_files.json",
-        "usual.json",
     ]
     assert len(list((trained.outputs / "lesions" / "external").glob("*.mask.png"))) == 14
 

@@ -1,6 +1,8 @@
 """A model that is given the wrong kind of image refuses or flags it."""
 
+import json
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,14 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from mastos.core.errors import InputError
 from mastos.mammography.images.mammogram import read_mammogram
-from mastos.mammography.unusual import ODD_FEATURES, ODD_IMAGE, flags_of, write_usual
+from mastos.mammography.unusual import (
+    ODD_FEATURES,
+    ODD_IMAGE,
+    are_whole_breasts,
+    feature_flags,
+    image_flags,
+    knows_whole_breasts,
+)
 from mastos.pathology.slides.opening import open_slide
 from tests.support.images import dicom, mass, save_dicom
 
@@ -71,17 +80,20 @@ def test_the_slide_tasks_refuse_each_others_stain_and_a_mammogram(reference, mas
     assert ("looks like H&E" in table["flags"][0], "a grey image" in table["reason"][1]) == (True, True)
 
 
-def test_only_cases_far_outside_the_training_ranges_are_flagged(tmp_path):
-    known, new = np.random.default_rng(0).lognormal(0, 0.5, (2, 200, 100))
-    views = pd.DataFrame({"case_id": range(200), "background": np.linspace(0.3, 0.8, 200)})
-    write_usual(tmp_path, pd.DataFrame(known), views)
-    new[0, :20] *= 30
-    new[-1, 90:93] *= 1000
+def test_an_earlier_bundles_ranges_still_flag_the_cases_far_outside_them(tmp_path):
+    new, used = np.random.default_rng(0).uniform(size=(6, 100)), np.arange(90, 100)
+    new[0, :20] += 30
+    new[1, 90:93] -= 1000
     new[2, 0], new[3, :50] = 1e9, np.nan
-    views.loc[[1, 4, 5], "background"] = 0.1, 0.2, np.nan
-    assert flags_of(tmp_path, pd.DataFrame(new), views, np.arange(90, 100)).tolist() == [
-        ODD_FEATURES,
-        ODD_IMAGE,
-        *[""] * 197,
-        ODD_FEATURES,
-    ]
+    features = pd.DataFrame(new, list("abcdef"))
+    assert feature_flags(tmp_path, features, used) == {}
+    (tmp_path / "usual.json").write_text(json.dumps({"low": [-0.5] * 100, "high": [1.5] * 100, "background": 0.2}))
+    assert feature_flags(tmp_path, features, used) == {"a": ODD_FEATURES, "b": ODD_FEATURES}
+    assert knows_whole_breasts(SimpleNamespace(folder=tmp_path))
+
+
+def test_a_crop_is_flagged_only_by_a_model_of_whole_breasts():
+    views = pd.DataFrame({"case_id": list("aabc"), "cropped": [True, False, False, True], "flags": ["", "", "x", "x"]})
+    assert image_flags(views, whole_breasts=True).tolist() == [ODD_IMAGE, "x", f"{ODD_IMAGE}; x"]
+    assert image_flags(views, whole_breasts=False).tolist() == ["", "x", "x"]
+    assert (are_whole_breasts(views), are_whole_breasts(views[1:3])) == (False, True)

@@ -24,16 +24,16 @@ from mastos.mammography.lesions.measurement import ALGORITHM_VERSION, Lesion, me
 from mastos.mammography.lesions.pictures import draw_overlay
 from mastos.mammography.lesions.surroundings import cut_surroundings
 from mastos.mammography.settings import CropSettings, LesionSettings
-from mastos.mammography.unusual import BACKGROUND, FLAGS
-from mastos.study.store import OK, Entry, Extractor, Inputs, Row
+from mastos.mammography.unusual import CROPPED, FLAGS
+from mastos.study.store import OK, WITHHELD, Entry, Extractor, Inputs, Row
 
 Features = list[dict[str, Any]]
 """A lesion's features: those of its mask, and then those of each perturbation of it."""
 
 # A new process takes as long to import MONAI as it needs for this many small mammograms, or bytes.
 _IMAGES_A_WORKER, _BYTES_A_WORKER = 25, 20e6
-_CHECKS_VERSION = 3
-"""Raise it when a file that was measured would now be read otherwise, refused or flagged."""
+_CHECKS_VERSION = 4
+"""Raise it when a file that was measured would now be read otherwise, refused, withheld or flagged."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,15 @@ class LesionExtractor(Extractor[Features]):
             mask = np.asarray(Image.open(mask_file)) > 0
         else:
             result = measure(lesion, self.settings, read=read)
-            overlay = draw_overlay(result.patch.blanked() if BURNED_IN in result.flags else result.patch)
+            shown = result.patch.blanked() if BURNED_IN in result.flags else result.patch
+            # Stretched to full contrast, air would look like tissue.
+            overlay = draw_overlay(shown, stretch=not result.withheld)
             for suffix, picture in ((".png", overlay), (".mask.png", Image.fromarray(mask := result.mask))):
                 with atomic(entry.file(suffix)) as temporary:
                     picture.save(temporary, compress_level=1)
             variants = [{name: v if math.isfinite(v) else None for name, v in own.items()} for own in result.features]
-            facts = {"variants": variants, BACKGROUND: result.background, FLAGS: "; ".join(result.flags)}
-            facts["mask_sha256"] = hash_file(mask_file)
+            facts = {"variants": variants, CROPPED: result.is_cropped, FLAGS: "; ".join(result.flags)}
+            facts |= {WITHHELD: result.withheld, "mask_sha256": hash_file(mask_file)}
         if self.crop and (crop_file := self.crop_file(entry)):
             crop = cut_surroundings(read(lesion.file, lesion.spacing_mm), mask, self.crop)
             with atomic(crop_file) as temporary:
@@ -110,10 +112,13 @@ class LesionExtractor(Extractor[Features]):
     def read(self, entry: Entry) -> Features:
         return entry.facts["variants"]
 
+    def why_withheld(self, entry: Entry) -> str:
+        return f"{self.title(entry.row)}: {entry.facts[WITHHELD]}" if entry.facts[WITHHELD] else ""
+
     def describe(self, entry: Entry) -> list[dict[str, Any]]:
-        about = {BACKGROUND: entry.facts.get(BACKGROUND), FLAGS: entry.facts.get(FLAGS, "")}
+        about = {CROPPED: entry.facts.get(CROPPED), FLAGS: entry.facts.get(FLAGS, "")}
         return [
-            {"overlay": "" if entry.reason else f"{entry.key}.png", "variant": variant}
+            {"overlay": f"{entry.key}.png" if entry.facts else "", "variant": variant}
             | about
             | {PREFIX + name: value for name, value in features.items()}
             for variant, features in enumerate([{}] if entry.reason else self.read(entry))

@@ -110,7 +110,10 @@ class Classifier:
         self._explainer = Explainer(card.classes, card.preprocessing["features"], settings.crop)
 
     def answer(self, views: pd.DataFrame) -> Answers:
-        """Return the probabilities of each case among these readable views."""
+        """Return the probabilities of each case among these readable views, of which there may be none."""
+        if views.empty:
+            draw = partial(self._explainer.write, views, None)
+            return replace(Answers.of_classes([], [], self._explainer.classes), draw=draw)
         explainer, (case, cases) = self._explainer, pd.factorize(views["case_id"], sort=True)
         features = as_floats(views.reindex(columns=[PREFIX + name for name in explainer.names])).to_numpy()
         evidence = self.ensemble.evidence(crops_of(views), features, explainer.crop)

@@ -63,4 +63,5 @@ def lesion_arguments(row: Row) -> dict[str, Any]:
         "box": numbers(*BOX),
         "seed": numbers(*SEED),
         "calcification": row.get("lesion_type") == "calcification",
+        "may_be_isodense": row.get("lesion_type") in ("distortion", "asymmetry"),
     }

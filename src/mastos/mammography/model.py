@@ -29,7 +29,7 @@ from mastos.mammography.inputs import NUMBERS, read_lesions
 from mastos.mammography.lesions.measurement import ALGORITHM_VERSION
 from mastos.mammography.pages import EXPLANATIONS
 from mastos.mammography.settings import CropSettings, LesionSettings, Params
-from mastos.mammography.unusual import flags_of, image_flags, write_usual
+from mastos.mammography.unusual import WHOLE_BREASTS, are_whole_breasts, feature_flags, image_flags, knows_whole_breasts
 from mastos.mammography.usable import Usable
 from mastos.study.store import Inputs
 from mastos.study.task import Answers, Fitted, Model, require_known_version
@@ -44,20 +44,14 @@ def method_named(name: str) -> Any:
 
 
 def fit(workspace: Workspace[Params], inputs: Inputs[Features], recipe: dict[str, Any]) -> Fitted:
-    """Fit the chosen method, and keep beside it the ranges of the features that it learnt from."""
+    """Fit the chosen method on the usable views, and note in its recipe whether they show whole breasts."""
     usable = Usable.of(inputs, workspace.params)
     fitted: Fitted = method_named(workspace.params.method).fit(workspace, usable)
-
-    def write_files(folder: Path) -> None:
-        fitted.write_files(folder)
-        write_usual(folder, pd.DataFrame(usable.by_case().features), usable.measured)
-
-    flagged = fitted.out_of_fold.values.assign(flags=image_flags(usable.measured))
+    whole_breasts = are_whole_breasts(views := readable(usable.measured))
     return replace(
         fitted,
-        write_files=write_files,
-        out_of_fold=replace(fitted.out_of_fold, values=flagged),
-        preprocessing=recipe | {"features": usable.names},
+        out_of_fold=fitted.out_of_fold.flagged(image_flags(views, whole_breasts).to_dict()),
+        preprocessing=recipe | {"features": usable.names, WHOLE_BREASTS: whole_breasts},
     )
 
 
@@ -82,7 +76,7 @@ class LesionModel(Model[Features]):
         # Filled in with training medians, a case with few features would get a confident answer about nobody.
         sparse = features.index[features.iloc[:, used].isna().mean(axis=1) > _MOST_MISSING]
         views = readable(lines[~lines["case_id"].isin(sparse)])
-        answers = self.classifier.answer(views) if len(views) else Answers.of_classes([], [], self.bundle.card.classes)
+        answers = self.classifier.answer(views)
 
         def draw(folder: Path, predictions: pd.DataFrame) -> list[str]:
             # Those of an earlier model would pass for this one's.
@@ -92,9 +86,10 @@ class LesionModel(Model[Features]):
             forget_burned_in_text(inputs)
             return drawn
 
-        flags = flags_of(self.bundle.folder, features, views, used).reindex(answers.values.index)
+        flagged = answers.flagged(feature_flags(self.bundle.folder, features, used))
+        flagged = flagged.flagged(image_flags(views, knows_whole_breasts(self.bundle)).to_dict())
         refusals = dict.fromkeys(sparse, "over half of the model's features are empty")
-        return Answers(answers.values.assign(flags=flags), refusals, draw)
+        return Answers(flagged.values, refusals, draw)
 
     def _features(self, inputs: Inputs[Features]) -> pd.DataFrame:
         return case_features(measured(inputs), [PREFIX + name for name in self.names])

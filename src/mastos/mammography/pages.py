@@ -18,8 +18,10 @@ def grad_cam_name(case_id: str, key: str, suffix: str) -> str:
 
 
 def write_gallery(folder: Path, listed: pd.DataFrame, synthetic: bool) -> None:
-    """Write the page of a store's outlines. Failed lesions come first."""
-    lesions = sorted(listed.to_dict("records"), key=lambda lesion: lesion["overlay"] != "")
+    """Write the page of a store's outlines. Failed lesions come first, and then withheld and flagged ones."""
+    lesions = sorted(
+        listed.to_dict("records"), key=lambda own: (bool(own["overlay"]), not own["reason"], not own.get("flags"))
+    )
     link = EXPLANATIONS if (folder / EXPLANATIONS).exists() else None
     values = {"lesions": lesions, "synthetic": synthetic, "explanations": link}
     pages.write_page(folder / "index.html", f"{_HERE}:gallery.html", **values)

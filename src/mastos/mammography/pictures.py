@@ -25,7 +25,9 @@ from mastos.mammography.pages import EXPLANATIONS, grad_cam_name
 from mastos.mammography.settings import CropSettings
 from mastos.mammography.unusual import FLAGS
 from mastos.report.pages import write_page
+from mastos.study.store import WITHHELD
 
+_PAGE = "mastos.mammography:explanations.html"
 _MAIN_FEATURES = 5
 # In log odds. Weaker maps stay faint, and are not stretched into a finding.
 _FULL_HEAT = 2.0
@@ -39,10 +41,24 @@ class Explainer:
     names: list[str]
     crop: CropSettings
 
-    def write(self, views: pd.DataFrame, evidence: Evidence, folder: Path, predictions: pd.DataFrame) -> list[str]:
-        """Explain each case as the class that it is called, against the next most probable, and return the files."""
+    def write(
+        self, views: pd.DataFrame, evidence: Evidence | None, folder: Path, predictions: pd.DataFrame
+    ) -> list[str]:
+        """Explain each answer, list the cases that are withheld, and return the files. No views have no evidence."""
         calls = predictions.set_index("case_id")["predicted"].dropna()
+        cases = self._explain(views, evidence, folder, calls) if evidence else []
         synthetic = bool((predictions["synthetic"] == "true").any())
+        about = ("case_id", "predicted", "against")
+        parts = [{name: case[name] for name in about} | part for case in cases for part in case["parts"]]
+        table = pd.DataFrame(parts, columns=[*about, "part", "value", "log_odds"])
+        write_table(folder / "contributions.csv", table.assign(synthetic=str(synthetic).lower()))
+        facts = {"synthetic": synthetic, "has_covariates": predictions.columns.str.startswith(IMAGE_ALONE).any()}
+        withheld = predictions[predictions["status"] == WITHHELD].to_dict("records")
+        write_page(folder / EXPLANATIONS, _PAGE, cases=cases, withheld=withheld, **facts)
+        return [EXPLANATIONS, "contributions.csv", *(name for case in cases for name in case["pictures"])]
+
+    def _explain(self, views: pd.DataFrame, evidence: Evidence, folder: Path, calls: pd.Series) -> list[dict[str, Any]]:
+        """Draw each case as the class that it is called, against the next most probable, and return its parts."""
         crops, logits = crops_of(views), evidence.logits
         cases: list[dict[str, Any]] = []
         values = as_floats(views.reindex(columns=[PREFIX + name for name in self.names])).reset_index(drop=True)
@@ -64,12 +80,7 @@ class Explainer:
                 | {"probability": probabilities[first], "pictures": pictures}
                 | {"parts": self._parts(baseline.mean(), image.mean(), features.mean(axis=0), values.iloc[rows].mean())}
             )
-        about = ("case_id", "predicted", "against")
-        table = pd.DataFrame([{name: case[name] for name in about} | part for case in cases for part in case["parts"]])
-        write_table(folder / "contributions.csv", table.assign(synthetic=str(synthetic).lower()))
-        facts = {"synthetic": synthetic, "has_covariates": predictions.columns.str.startswith(IMAGE_ALONE).any()}
-        write_page(folder / EXPLANATIONS, "mastos.mammography:explanations.html", cases=cases, **facts)
-        return [EXPLANATIONS, "contributions.csv", *(name for case in cases for name in case["pictures"])]
+        return cases
 
     def _draw(self, path: Path, patch: Patch, heat: Floats) -> None:
         """Write the picture, and beside it the bare map, which `mastos view` lays over the mammogram."""

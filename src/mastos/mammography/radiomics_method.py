@@ -49,6 +49,7 @@ class Classifier:
         self.ensemble, self._card = Ensemble.from_plain(read_estimator(bundle)), bundle.card
 
     def answer(self, views: pd.DataFrame) -> Answers:
-        """Return the probabilities of each case among these readable views."""
+        """Return the probabilities of each case among these readable views, of which there may be none."""
         features = case_features(views, [PREFIX + name for name in self._card.preprocessing["features"]])
-        return Answers.of_classes(self.ensemble.probabilities(features.to_numpy()), features.index, self._card.classes)
+        probabilities = self.ensemble.probabilities(features.to_numpy()) if len(features) else None
+        return Answers.of_classes(probabilities, features.index, self._card.classes)

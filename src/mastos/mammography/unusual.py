@@ -1,47 +1,50 @@
-"""Whether a case is so unlike those that the model learnt from that its answer cannot be trusted."""
+"""The flags of a case whose answer stands: those of its images, and what sets it apart from the training cases."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mastos.cohort.tables import as_floats
 from mastos.core.arrays import Ints
-from mastos.core.files import read_json, write_json
+from mastos.core.bundle import Bundle
+from mastos.core.files import read_json
 
-BACKGROUND, FLAGS = "background", "flags"
+CROPPED, FLAGS, WHOLE_BREASTS = "cropped", "flags", "whole_breasts"
 ODD_FEATURES = "features unlike the training cases'"
-ODD_IMAGE = "too little dark background: inverted, cropped or no mammogram"
-_FILE = "usual.json"
-_ROOM, _MOST_OUTSIDE = 0.5, 0.15
+ODD_IMAGE = "no air around the breast, as the training images had: cropped, or no mammogram"
+# Release 8b801ef kept the features' ranges in this file. Later bundles have the engine's summary in its place.
+_RANGES = "usual.json"
+_MOST_OUTSIDE, _MOST_CROPPED, _LEAST_BACKGROUND = 0.15, 0.05, 0.05
 
 
-def _backgrounds(views: pd.DataFrame) -> pd.Series:
-    return as_floats(views.reindex(columns=[BACKGROUND]))[BACKGROUND].groupby(views["case_id"]).min()
+def _is_cropped(views: pd.DataFrame) -> pd.Series:
+    return views.reindex(columns=[CROPPED])[CROPPED].eq(True)
 
 
-def image_flags(views: pd.DataFrame) -> pd.Series:
-    """Return for each case what reading its images found worth a flag."""
-    each = views.reindex(columns=[FLAGS], fill_value="")[FLAGS].fillna("").astype(str).str.split("; ")
+def are_whole_breasts(views: pd.DataFrame) -> bool:
+    """Return whether these are images, and hardly any of them is cropped."""
+    return bool(CROPPED in views and _is_cropped(views).mean() <= _MOST_CROPPED)
+
+
+def image_flags(views: pd.DataFrame, whole_breasts: bool) -> pd.Series:
+    """Return for each case what its images raised, and whether one is cropped though the model knows whole breasts."""
+    each = views.reindex(columns=[FLAGS], fill_value="")[FLAGS].fillna("").astype(str)
+    each = each.mask(_is_cropped(views) & whole_breasts, each + f"; {ODD_IMAGE}").str.split("; ")
     return each.groupby(views["case_id"]).agg(lambda own: "; ".join(sorted({*own.explode()} - {""}))).astype(str)
 
 
-def write_usual(folder: Path, features: pd.DataFrame, views: pd.DataFrame) -> None:
-    """Write each feature's central 98% in training, with half of that range added on either side."""
-    low, high = features.quantile([0.01, 0.99]).fillna(0).to_numpy()
-    ranges = {"low": (low - _ROOM * (high - low)).tolist(), "high": (high + _ROOM * (high - low)).tolist()}
-    write_json(folder / _FILE, ranges | {BACKGROUND: float(np.nan_to_num(_backgrounds(views).quantile(0.01))) / 2})
+def knows_whole_breasts(bundle: Bundle) -> bool:
+    """Return whether a bundle was trained on whole breasts. Release 8b801ef noted their share of dark background."""
+    if (path := bundle.folder / _RANGES).exists():
+        return bool(read_json(path)["background"] >= _LEAST_BACKGROUND)
+    return bool(bundle.card.preprocessing.get(WHOLE_BREASTS))
 
 
-def flags_of(folder: Path, features: pd.DataFrame, views: pd.DataFrame, used: Ints) -> pd.Series:
-    """Return the flags of each case of `features`, of which the model reads the columns `used`."""
-    usual = read_json(folder / _FILE) if (folder / _FILE).exists() else {"low": -np.inf, "high": np.inf, BACKGROUND: 0}
+def feature_flags(folder: Path, features: pd.DataFrame, used: Ints) -> dict[str, str]:
+    """Return the flag of each case that lies outside a bundle's ranges, if it has any. Its model reads `used`."""
+    if not (folder / _RANGES).exists():
+        return {}
+    usual = read_json(folder / _RANGES)
     outside = (features < np.array(usual["low"])) | (features > np.array(usual["high"]))
-    outside = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
-    odd = {ODD_FEATURES: outside > _MOST_OUTSIDE, ODD_IMAGE: _backgrounds(views) < usual[BACKGROUND]}
-    of_images = image_flags(views)
-    said = [
-        "; ".join(filter(None, [*(flag for flag, cases in odd.items() if cases.get(case)), of_images.get(case)]))
-        for case in features.index
-    ]
-    return pd.Series(said, features.index, dtype=str)
+    share = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
+    return dict.fromkeys(features.index[share > _MOST_OUTSIDE], ODD_FEATURES)

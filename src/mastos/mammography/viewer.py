@@ -20,10 +20,11 @@ from mastos.mammography.lesions.patch import Patch
 from mastos.mammography.lesions.pictures import draw_overlay
 from mastos.mammography.pages import grad_cam_name
 from mastos.study.corrections import REJECTED
+from mastos.study.store import WITHHELD
 from mastos.view.edits import Area, Request, Sign
 from mastos.view.images import Layer, TiledImage, cut, mask_layer, picture_layer
-from mastos.view.journal import Event, standing
-from mastos.view.sources import Case, Picture, paired
+from mastos.view.journal import Event, Reviewer, standing
+from mastos.view.sources import Case, Picture, Source, paired
 from mastos.view.viewer import Facts, Layers, Viewer
 
 _MASK = ".mask.png"
@@ -45,12 +46,17 @@ class Film(TiledImage):
 
 
 class MammogramViewer(Viewer[Film]):
-    """Shows each lesion's mask and Grad-CAM, and exports the masks that were redrawn or rejected."""
+    """Shows each lesion's mask and Grad-CAM, and exports the masks that were redrawn, rejected or vouched for."""
 
     kind = "mammogram"
     corrections = (*_STATES, "undo")
     pinned = (_MASK,)
     report_template = "mastos.mammography:case_report.html"
+
+    def __init__(self, source: Source, reviewer: Reviewer) -> None:
+        self._unvouched: set[str] = set()
+        """The keys of the pictures whose box or seed point was withheld. Only a mask can get them an answer."""
+        super().__init__(source, reviewer)
 
     def pictures(self, cohort: str, rows: pd.DataFrame) -> list[Picture]:
         store, features = self.source.task_output("lesions", cohort), self.source.output("features", f"{cohort}.csv")
@@ -58,8 +64,10 @@ class MammogramViewer(Viewer[Film]):
         listed = listed[listed["variant"] == "0"] if "variant" in listed else listed
         pictures = []
         for row, lesion in paired(rows, listed, store):
-            stem = store / lesion["overlay"].removesuffix(".png") if lesion["status"] == "ok" else None
+            stem = store / lesion["overlay"].removesuffix(".png") if lesion["overlay"] else None
             pictures.append(Picture(row, Path(row["file"]).name, stem))
+            if lesion["status"] == WITHHELD and not row.get("mask"):
+                self._unvouched.add(pictures[-1].key)
         return pictures
 
     def open_image(self, picture: Picture) -> Film:
@@ -114,18 +122,22 @@ class MammogramViewer(Viewer[Film]):
         facts = super().sign_off(case, sign) | {"masks": {own.key: self._state(own.key) for own in case.pictures}}
         if not all(facts["masks"].values()):
             raise bad_input("a decision on every image's mask", "an open one", "Accept, redraw or reject it.")
-        return facts
+        return facts | {"vouched_for": sorted(self._unvouched & facts["masks"].keys())}
 
     def export_image(self, sign: Event, key: str, events: list[Event], out: Path, name: str) -> dict[str, str]:
         if sign.facts["masks"][key] == "rejected":
             return {"exclude_reason": REJECTED, "mask": ""}
-        if not (drawn := _last_drawn(events)):
+        if drawn := _last_drawn(events):
+            mask = _filled(drawn)
+        elif key in sign.facts.get("vouched_for", ()):
+            mask = np.asarray(Image.open(self.copies / f"{key}{_MASK}")) > 0
+        else:
             return {}
         notes = PngInfo()
         if sign.by.aided:
             notes.add_text("Comment", ASSISTED)
         with atomic(out / f"{name}.png") as temporary:
-            Image.fromarray(_filled(drawn)).save(temporary, pnginfo=notes)
+            Image.fromarray(mask).save(temporary, pnginfo=notes)
         return {"mask": f"{name}.png", "exclude_reason": ""}
 
 

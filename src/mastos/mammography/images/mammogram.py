@@ -1,15 +1,16 @@
 """Reading a mammogram, with its scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from mastos.core.arrays import Floats
 from mastos.core.errors import bad_input, require_file
 from mastos.core.formats import STATED_SPACING_MM, is_dicom, is_itk
 from mastos.core.raster import Raster, Spacing, decoding, read_itk, read_picture
+from mastos.mammography.images.breast import Breast, find_breast
 from mastos.mammography.images.dicom import read_dicom
 
 # Stops short of 1 mm, which is what writers put in a header when they know no scale.
@@ -26,13 +27,13 @@ class Mammogram:
     pixels: Floats
     spacing_mm: Spacing
     source: Raster
+    black: float = 0
+    """The level of the file's own zero, which is under 0 if no pixel is that dark."""
 
-    @property
-    def background(self) -> float:
-        """The share of the image that is dark. A whole mammogram has much, and other pictures seldom do."""
-        coarse = np.asarray(Image.fromarray(self.pixels).resize((128, 128), Image.Resampling.BOX))
-        low, high = np.percentile(coarse, [1, 99])
-        return float((coarse < low + 0.1 * (high - low)).mean())
+    @cached_property
+    def breast(self) -> Breast:
+        """Where the breast lies."""
+        return find_breast(self.pixels, self.spacing_mm)
 
     @property
     def flags(self) -> list[str]:
@@ -60,7 +61,8 @@ def read_mammogram(path: Path, spacing_mm: Spacing | None = None) -> Mammogram:
     if not np.isfinite(high - low) or low == high:
         found = "one grey level" if low == high else "pixels that are not numbers"
         raise bad_input("a mammogram", found, "Export it again.", path)
-    return Mammogram((pixels - low) / (high - low), _scale(path, raster, spacing_mm), raster)
+    black = float(min(-low / (high - low), 0))
+    return Mammogram((pixels - low) / (high - low), _scale(path, raster, spacing_mm), raster, black)
 
 
 def _scale(path: Path, raster: Raster, stated: Spacing | None) -> Spacing:

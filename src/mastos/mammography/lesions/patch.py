@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK
+from PIL import Image
 from scipy import ndimage
 
 from mastos.core.arrays import Array, Bools, Floats
@@ -13,19 +14,21 @@ from mastos.mammography.images.mammogram import Mammogram
 
 _CONTEXT_MM = 10.0
 _FEWEST_PIXELS = 9
+_SHOWN_MM, _SHOWN_PIXEL_MM = 30.0, 0.25
 
 
 @dataclass(frozen=True)
 class Patch:
-    """A lesion in its surroundings. The pixels have their 1st and 99th percentiles at 0 and 1."""
+    """A lesion in its surroundings. `cut_patch` puts its pixels' 1st and 99th percentiles at 0 and 1."""
 
     pixels: Floats
     mask: Bools
     pixel_mm: float
+    is_blanked: bool = False
 
     def blanked(self) -> "Patch":
         """Return the outline on black, for the pictures of an image that may show its patient's name."""
-        return Patch(np.zeros_like(self.pixels), self.mask, self.pixel_mm)
+        return Patch(np.zeros_like(self.pixels), self.mask, self.pixel_mm, is_blanked=True)
 
     def signed_distance_mm(self) -> Floats:
         """Return each pixel's distance from the outline, negative inside. The image's edge is no outline."""
@@ -64,6 +67,19 @@ def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
         expected = f"a lesion of {_FEWEST_PIXELS} or more pixels at {pixel_mm:g} mm, wider than a line"
         raise bad_input(expected, f"{lesion.sum()} pixels", "Check the mask or box, and the pixel spacing.")
     return Patch(np.asarray(scale(resampled)), lesion, pixel_mm)
+
+
+def plain_patch(image: Mammogram, mask: Bools) -> Patch:
+    """Return a place with 30 mm around it, in the image's own grey levels, to show why it was not measured."""
+    spacing = np.array(image.spacing_mm)
+    (extent,), margin = ndimage.find_objects(mask.astype(np.uint8)), np.ceil(_SHOWN_MM / spacing).astype(int)
+    window = tuple(slice(max(own.start - by, 0), own.stop + by) for own, by in zip(extent, margin, strict=True))
+    height, width = np.maximum(np.rint(spacing * mask[window].shape / _SHOWN_PIXEL_MM), 1).astype(int)
+    pixels, inside = (
+        np.asarray(Image.fromarray(own[window].astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
+        for own in (image.pixels, mask)
+    )
+    return Patch(pixels, inside >= 0.5, _SHOWN_PIXEL_MM)
 
 
 def _is_measurable(mask: Bools) -> bool:

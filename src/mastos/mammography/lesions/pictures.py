@@ -13,11 +13,11 @@ _OUTLINE = (255, 176, 0)
 _BAR_MM = 10
 
 
-def draw_overlay(patch: Patch) -> Image.Image:
+def draw_overlay(patch: Patch, stretch: bool = True) -> Image.Image:
     """Return a picture of the patch with the lesion's outline and a scale bar."""
     zoom = _SIDE_PX / max(patch.mask.shape)
     size = (round(patch.mask.shape[1] * zoom), round(patch.mask.shape[0] * zoom))
-    low, high = np.percentile(patch.pixels, [0.5, 99.9])
+    low, high = np.percentile(patch.pixels, [0.5, 99.9]) if stretch else (0, 1)
     grey = (np.clip((patch.pixels - low) / max(high - low, 1e-9), 0, 1) * 255).astype(np.uint8)
     picture = np.array(Image.fromarray(grey).resize(size, Image.Resampling.LANCZOS).convert("RGB"))
     mask = np.asarray(Image.fromarray(patch.mask.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))
@@ -29,7 +29,7 @@ def draw_overlay(patch: Patch) -> Image.Image:
     pen.rectangle((0, top - 24, max(end, 64) + 8, size[1]), fill="black")
     pen.rectangle((8, top, end, top + 4), fill="white")
     pen.text((8, top - 22), f"{_BAR_MM} mm", fill="white", font_size=18)
-    if not patch.pixels.any():
+    if patch.is_blanked:
         pen.text((8, 8), "Left blank: the image has burned-in text", fill="white", font_size=14)
     return image
 

@@ -25,6 +25,8 @@ _SMALLEST_SIDE_PX = 4
 _GROWING_MM = 0.2
 _LARGEST_CALCIFICATION_MM = 1.5
 _CLUSTER_GAP_MM = 5.0
+# Plain tissue often has one or two specks that stand out.
+_FEWEST_CALCIFICATIONS = 3
 _STRAY_SHARE = 0.02
 
 
@@ -35,24 +37,15 @@ def segment(
     seed: Point | None = None,
     calcification: bool = False,
 ) -> Bools:
-    """Return the lesion as a mask of the whole image. The box, where there is one, bounds it."""
-    rows, columns = image.pixels.shape
-    if seed and not (0 <= seed[0] < columns and 0 <= seed[1] < rows):
-        raise bad_input(f"a seed within {columns} × {rows} px", f"{seed}", "Correct `seed_x` and `seed_y`.")
-    if box:
-        window = _window(box, rows, columns)
-    elif seed is None:
-        raise bad_input("a mask, a box or a seed point", "none", "Give one of them for each image.")
-    elif calcification:
-        window = _around(image, seed, settings.seed_reach_mm)
-    else:
-        window = _around(image, seed, _blob_reach_mm(image, seed, settings.seed_reach_mm))
-    crop = image.pixels[window]
-    if np.ptp(crop) == 0:
-        raise bad_input("tissue at the lesion", "one grey level", "Check the position: x runs right, y down.")
-    start = (int(seed[1]) - window[0].start, int(seed[0]) - window[1].start) if seed and not box else None
+    """Return the lesion as a mask of the whole image. The box, where there is one, bounds it.
 
-    mask = np.zeros((rows, columns), dtype=bool)
+    The mask is empty where there is nothing to outline: one grey level, or no cluster of calcifications.
+    """
+    window = _marked(image, settings, box, seed, calcification)
+    crop, mask = image.pixels[window], np.zeros(image.pixels.shape, dtype=bool)
+    if np.ptp(crop) == 0:
+        return mask
+    start = (int(seed[1]) - window[0].start, int(seed[0]) - window[1].start) if seed and not box else None
     if calcification:
         mask[window] = _calcified_region(crop, image.spacing_mm, start)
     elif settings.method == "region_growing":
@@ -60,6 +53,28 @@ def segment(
     else:
         mask[window] = trace_contour(crop) if settings.method == "contour" else _inscribed_ellipse(crop.shape)
     return mask
+
+
+def ellipse_at(image: Mammogram, settings: SegmentationSettings, box: Box | None, seed: Point | None) -> Bools:
+    """Return the ellipse in the box or around the seed point, whatever the image holds there."""
+    mask, window = np.zeros(image.pixels.shape, dtype=bool), _marked(image, settings, box, seed, calcification=False)
+    mask[window] = _inscribed_ellipse(mask[window].shape)
+    return mask
+
+
+def _marked(
+    image: Mammogram, settings: SegmentationSettings, box: Box | None, seed: Point | None, calcification: bool
+) -> Window:
+    """Return the part of the image in which the lesion is looked for."""
+    rows, columns = image.pixels.shape
+    if seed and not (0 <= seed[0] < columns and 0 <= seed[1] < rows):
+        raise bad_input(f"a seed within {columns} × {rows} px", f"{seed}", "Correct `seed_x` and `seed_y`.")
+    if box:
+        return _window(box, rows, columns)
+    if seed is None:
+        raise bad_input("a mask, a box or a seed point", "none", "Give one of them for each image.")
+    reach_mm = settings.seed_reach_mm if calcification else _blob_reach_mm(image, seed, settings.seed_reach_mm)
+    return _around(image, seed, reach_mm)
 
 
 def without_strays(mask: Bools, spacing: Spacing) -> Bools:
@@ -155,7 +170,7 @@ def grow_region(image: Floats, start: tuple[int, int], max_diff: float) -> Bools
 
 
 def _calcified_region(crop: Floats, spacing: Spacing, start: tuple[int, int] | None = None) -> Bools:
-    """Return the hull of the calcifications in `crop`, or of the cluster nearest to `start`.
+    """Return the hull of the calcifications in `crop`, or of the cluster nearest to `start`, if there are enough.
 
     A top-hat enhances them: it keeps what is bright and small, and removes the tissue under it.
     """
@@ -165,9 +180,11 @@ def _calcified_region(crop: Floats, spacing: Spacing, start: tuple[int, int] | N
     noise = np.percentile(enhanced, 84) - level
     specks = enhanced > max(threshold_otsu(enhanced), level + 5 * noise)
     if not specks.any():
-        raise bad_input("calcifications", "no speck that stands out", "Give a mask, or correct `lesion_type`.")
+        return specks
     distance, nearest = ndimage.distance_transform_edt(~specks, sampling=spacing, return_indices=True)
     if start:
         clusters = ndimage.label(distance <= _CLUSTER_GAP_MM / 2)[0]
         specks &= clusters == clusters[nearest[0][start], nearest[1][start]]
+    if ndimage.label(specks)[1] < _FEWEST_CALCIFICATIONS:
+        return np.zeros_like(specks)
     return convex_hull_image(ndimage.distance_transform_edt(~specks, sampling=spacing) <= 0.5)
