@@ -17,6 +17,7 @@ _MODULES = {
     "pathology.subtype.mil.aggregators": ("Aggregator", "Pooled"),
     "registry.comparison": ("Comparison", "compare"),
     "registry.loading": ("load_model",),
+    "registry.monitoring": ("Monitoring", "monitor"),
     "study.inference": ("Predictor",),
     "study.results": ("Evaluation", "evaluate", "open_study"),
     "study.store": ("Entry", "Extractor", "Inputs"),
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from mastos.registry.comparison import Comparison as Comparison
     from mastos.registry.comparison import compare as compare
     from mastos.registry.loading import load_model as load_model
+    from mastos.registry.monitoring import Monitoring as Monitoring
+    from mastos.registry.monitoring import monitor as monitor
     from mastos.study.inference import Predictor as Predictor
     from mastos.study.results import Evaluation as Evaluation
     from mastos.study.results import evaluate as evaluate

@@ -27,9 +27,10 @@ def test_a_new_study_has_the_checkouts_files_and_no_telemetry(tmp_path, mastos, 
         "validation",
         ".dvc/config",
         ".github/workflows/model-gate.yml",
+        ".github/workflows/monitor.yml",
     ]
     names = subprocess.check_output(listed, cwd=CHECKOUT, text=True).split()
-    assert len(names) == 18
+    assert len(names) == 19
     assert [name for name in names if (root / name).read_bytes() != (CHECKOUT / name).read_bytes()] == []
     assert subprocess.check_output(["dvc", "config", "core.analytics"], cwd=root, text=True).strip() == "false"
     assert b"analytics = false" in subprocess.check_output(["git", "show", ":.dvc/config"], cwd=root)

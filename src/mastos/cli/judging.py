@@ -1,4 +1,4 @@
-"""Commands that judge models and move the champion."""
+"""Commands that judge models, move the champion and watch it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,10 +34,14 @@ def _announce(decision: "Decision", summary: Path | None) -> bool:
     endpoint, verdict = decision.judged.endpoint, decision.judged.verdict
     notes = [*decision.notes, *filter(None, [decision.message])]
     print(f"{terminal_summary(endpoint.model_name, verdict, notes)}\nReport: {endpoint.output('gate', 'report.html')}")
+    _append(summary, markdown_summary(endpoint.model_name, verdict, notes))
+    return decision.accepted
+
+
+def _append(summary: Path | None, markdown: str) -> None:
     if summary:
         with summary.open("a", encoding="utf-8") as stream:
-            stream.write(markdown_summary(endpoint.model_name, verdict, notes) + "\n")
-    return decision.accepted
+            stream.write(markdown + "\n")
 
 
 def gate(
@@ -101,6 +105,23 @@ def history(name: Name) -> None:
         f"{endpoint.model_name}: " + (f"the champion is version {champion.version}." if champion else "no champion."),
         sep="\n",
     )
+
+
+def monitor(
+    name: Name,
+    results: Annotated[list[Path], typer.Argument(metavar="RESULTS...", help="Folders from `predict`, oldest first.")],
+    out: OutFolder,
+    labels: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Labels or readers' scores that came later, by case_id. May be repeated."),
+    ] = None,
+    summary: Summary = None,
+) -> None:
+    """Compare the champion's results in use with its validation, and exit with 1 on an alarm."""
+    found = mastos.monitor(name, results, out=out, labels=labels or ())
+    print(f"{found}\nPage: {found.page}")
+    _append(summary, found.markdown)
+    raise typer.Exit(NOT_PASSED if found.alarm else 0)
 
 
 def accounts(

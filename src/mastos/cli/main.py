@@ -16,7 +16,7 @@ from mastos.core.process import collect_old_objects_rarely, disable_telemetry
 
 app = typer.Typer(
     help="Train breast-imaging models on your own cohorts, and promote them only on external evidence.",
-    epilog="Exit codes: 0 done or passed, 1 the gate did not pass, 2 bad input, 3 a fault of the machine.",
+    epilog="Exit codes: 0 done or passed, 1 the gate did not pass or an alarm, 2 bad input, 3 a fault of the machine.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -37,6 +37,7 @@ for command in (
     judging.promote,
     judging.rollback,
     judging.history,
+    judging.monitor,
     judging.accounts,
     doctor.doctor,
     study.demo,

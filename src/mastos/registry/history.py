@@ -1,4 +1,4 @@
-"""Promotion history: one MLflow run for each look, refusal, promotion and rollback. Aggregates only."""
+"""Promotion history: one MLflow run for each look, refusal, promotion, rollback and monitoring. Aggregates only."""
 
 import datetime
 import json
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from mastos.core.errors import bad_input
+from mastos.core.hashing import hash_value
 from mastos.core.programs import who
 from mastos.registry.connection import Registry
 from mastos.registry.models import aliased
@@ -19,7 +20,7 @@ from mastos.study.study import Endpoint
 from mastos.validation.results import Result
 
 FORMAT_VERSION = "2"
-Action = Literal["gate", "promote", "rollback"]
+Action = Literal["gate", "promote", "rollback", "monitor"]
 MOVING, INTERRUPTED, LOOKED = "moving", "interrupted", "looked"
 _ACTION_OF_COMMAND = {
     "dvc repro": "repro",
@@ -30,6 +31,7 @@ _ACTION_OF_COMMAND = {
     "mastos evaluate": "evaluate",
     None: "found",
 }
+_MONITORED_TAG = "mastos.monitored"
 DONE = {"promote": "promoted", "rollback": "rolled back"}
 
 
@@ -111,6 +113,29 @@ def log_evidence(registry: Registry, run_id: str, judged: Judged) -> None:
         params=[Param(name, str(value)) for name, value in params.items()],
     )
     registry.client.log_dict(run_id, judged.verdict.to_json(), "verdict.json")
+
+
+def record_monitoring(registry: Registry, endpoint: Endpoint, record: dict[str, Any], note: str) -> bool:
+    """Add a run with the aggregates of monitor.json, unless the history has these very ones. Return whether it did."""
+    from mlflow.entities import Metric
+
+    digest, experiment = hash_value(record), registry.experiment(endpoint.model_name)
+    if registry.client.search_runs([experiment], f"tags.`{_MONITORED_TAG}` = '{digest}'"):
+        return False
+    run_id, stamp = begin(registry, endpoint, "monitor"), int(now().timestamp() * 1000)
+    streams = record["streams"]
+    names = numbered(f"{distinct_name(own['stream'])}.{distinct_name(own['site'] or 'all')}" for own in streams)
+    metrics = [
+        Metric(name, figure["estimate"], stamp, folder)
+        for name, own in zip(names, streams, strict=True)
+        for folder, figure in enumerate([own["validation"], *own["by_folder"]])
+        if figure["estimate"] is not None
+    ]
+    registry.client.log_batch(run_id, metrics=metrics)
+    registry.client.log_dict(run_id, record, "monitor.json")
+    tags = {"version": record["version"], "note": note[:2000], _MONITORED_TAG: digest}
+    finish(registry, run_id, "alarm" if record["alarm"] else "no alarm", **tags)
+    return True
 
 
 def event_of(run: Any) -> Event:

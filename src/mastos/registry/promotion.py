@@ -14,6 +14,7 @@ from mastos.registry.bar import bar_for
 from mastos.registry.champion import keep_manifest, run_champion
 from mastos.registry.connection import Registry, connect, is_shared
 from mastos.registry.models import BUNDLE_TAG, CHAMPION, aliased, download, is_exposed, register, versions
+from mastos.registry.reference import keep_reference
 from mastos.study.cohort_reuse import under_other_names
 from mastos.study.freshness import require_current
 from mastos.study.gate import Judged
@@ -48,6 +49,16 @@ def earlier_champions(registry: Registry, champion: Any | None, events: list[his
         line.pop()
     registry.client.set_model_version_tag(champion.name, champion.version, _EARLIER_TAG, json.dumps(line))
     return line
+
+
+def previous_champion(registry: Registry, endpoint: Endpoint, champion: Any) -> str | None:
+    """Return the version that a rollback would restore, if there is one. This writes nothing to the registry."""
+    known = {str(version.version) for version in versions(registry, champion.name)} - {str(champion.version)}
+    if _EARLIER_TAG in champion.tags:
+        line = json.loads(champion.tags[_EARLIER_TAG])
+    else:
+        line = history.succession(history.read_history(registry, endpoint))
+    return next((number for number in reversed(line) if number in known), None)
 
 
 @dataclass(frozen=True)
@@ -151,7 +162,7 @@ def _set_champion(
         return False, f"Not promoted: the verdict is {verdict.verdict}."
     keep_manifest(endpoint, bundle.card.provenance)
     version, champion = register(registry, name, bundle, verdict.evidence), _number(trial.champion)
-    tags = {"evidence": verdict.evidence, "mastos.evidence_run": trial.run_id}
+    tags = {"evidence": verdict.evidence, "mastos.evidence_run": trial.run_id} | keep_reference(endpoint, bundle)
     if version == champion == _number(aliased(registry, name)):
         _tag(registry, name, version, tags)
         history.finish(registry, trial.run_id, "already champion", version=version)

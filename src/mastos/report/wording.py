@@ -81,13 +81,15 @@ def where(result: Result) -> str:
     return f"{result.by} {result.group}" if result.by else result.group
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
+    """Return the first few names, and how many more there are."""
     names = list(names)
     rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + rest
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
+    """Return a number with its noun, in the plural if need be."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -102,13 +104,13 @@ def basis(verdict: Verdict) -> list[str]:
     """Return the verdict's first lines: whom it rests on, what was asked, and which calls were judged."""
     on = verdict.basis
     sites = [f"{site} ({count:,})" for site, count in on.sites.items() if count]
-    said = f"It rests on {_counted(on.patients, 'held-out patient')}"
-    said += f" at {_counted(len(sites), 'site')}: {_listed(sites)}." if sites else "."
+    said = f"It rests on {counted(on.patients, 'held-out patient')}"
+    said += f" at {counted(len(sites), 'site')}: {listed(sites)}." if sites else "."
     for count, lack in ((on.without_prediction, "a prediction"), (on.without_rating, "an independent rating")):
         if count:
-            said += f" It leaves out {_counted(count, 'patient')} without {lack}."
+            said += f" It leaves out {counted(count, 'patient')} without {lack}."
     if silent := [site for site, count in on.sites.items() if not count]:
-        said += f" It says nothing about {_listed(silent)}."
+        said += f" It says nothing about {listed(silent)}."
     question = [f"The question: {on.question}."] if on.question else []
     calls = _JUDGED_CALLS if verdict.policy.judges_calls else _UNJUDGED_CALLS
     return [said, *question, *([calls[on.calls]] if on.calls else [])]
@@ -195,7 +197,7 @@ def cautions(verdict: Verdict) -> list[str]:
         if r.patients >= _FEWEST_TO_CAUTION and r.estimate is not None and r.estimate < (r.at_least or -1)
     ]
     if poor and verdict.verdict == "pass":
-        said.append(f"Caution: the estimate misses the bar where patients are too few to be sure: {_listed(poor)}.")
+        said.append(f"Caution: the estimate misses the bar where patients are too few to be sure: {listed(poor)}.")
     return said
 
 
@@ -208,10 +210,10 @@ def caveats(verdict: Verdict) -> list[str]:
     said += [f"{name(r)}: {r.note}" for r in unjudged if r.check == "class_coverage"]
     measured = [result for result in unjudged if result.check not in ("independent_readers", *_SHARES)]
     if small := dict.fromkeys(where(r) if r.by else name(r) for r in measured if r.patients):
-        said.append(f"Too few patients to be judged alone on some check: {_listed(small)}.")
+        said.append(f"Too few patients to be judged alone on some check: {listed(small)}.")
     empty = dict.fromkeys(r.title for r in measured if r.check == "agreement" and not r.by and not r.patients)
     if empty and verdict.basis.patients:
-        said.append(f"No held-out case is there to judge: {_listed(empty)}.")
+        said.append(f"No held-out case is there to judge: {listed(empty)}.")
     if verdict.subgroups.left_out:
         said.append(
             f"Subgroups are shown for {MOST_COVARIATES} columns, and not for {verdict.subgroups.left_out} more."

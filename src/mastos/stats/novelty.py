@@ -7,6 +7,7 @@ misses, since they may lie nearer to the cohort's centre than any real case.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Self
 
@@ -81,10 +82,24 @@ class Summary:
         """Return how far each case lies from the cohort. One in a hundred of its own cases lies further than 1."""
         return (self._measures(cases) / self.limits).max(axis=1)
 
+    @cached_property
+    def axes(self) -> Floats:
+        """The components and, where they leave just one direction, as of a few features, that one too."""
+        varies = self.inverse_spread > 0
+        if varies.sum() != len(self.components) + 1:
+            return self.components
+        rest = np.diag(varies.astype(float)) - self.components.T @ self.components
+        last = rest[np.argmax(np.diag(rest).round(3))]
+        return np.vstack([self.components, last / np.linalg.norm(last)])
+
     def coordinates(self, case: Floats) -> Floats:
-        """Return the case's mean place along each component, in the standard deviations of the cohort's rows."""
-        along = _standardised(case, self.centre, self.inverse_spread) @ self.components.T
-        return along.mean(axis=0) / np.sqrt(self.variances[:-1])
+        """Return the case's mean place along each of the `axes`, in the standard deviations of the cohort's rows."""
+        along = _standardised(case, self.centre, self.inverse_spread) @ self.axes.T
+        return along.mean(axis=0) / np.sqrt(self.variances[: len(self.axes)])
+
+    def moved(self, move: Floats) -> Floats:
+        """Return how far a move in the `coordinates` takes each feature, in standard deviations of its own."""
+        return (move * np.sqrt(self.variances[: len(self.axes)])) @ self.axes
 
     def _measures(self, cases: Sequence[Floats]) -> Floats:
         measures, dimensions = np.empty((len(cases), 2)), max(np.count_nonzero(self.inverse_spread), 1)

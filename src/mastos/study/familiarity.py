@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.settings import UnfamiliarSettings
 from mastos.core.arrays import Floats
 from mastos.core.bundle import Bundle
@@ -18,7 +19,8 @@ from mastos.core.weights import read_weights, write_weights
 from mastos.stats.novelty import Summary
 from mastos.study.store import Inputs
 from mastos.study.study import Endpoint
-from mastos.study.task import Answers
+from mastos.study.task import Answers, Task
+from mastos.validation.monitoring import COMPONENT
 
 UNFAMILIARITY = "unfamiliarity"
 UNUSUAL = "input unlike that of most training cases"
@@ -67,6 +69,17 @@ class KnownInput:
         by_case = _by_case(samples, self.features)
         return self._judged(answers, pd.Series(self.summary.distances(list(by_case.values())), list(by_case), float))
 
+    def coordinates(self, samples: pd.DataFrame) -> pd.DataFrame:
+        """Return each case's place along the summary's components, by `case_id`. Monitoring follows their drift."""
+        by_case, count = _by_case(samples, self.features), len(self.summary.axes)
+        places = np.reshape([self.summary.coordinates(rows) for rows in by_case.values()], (len(by_case), count))
+        columns = [f"{COMPONENT}{number + 1}" for number in range(count)]
+        return pd.DataFrame(places.astype(float).round(4), pd.Index(list(by_case), str, name="case_id"), columns)
+
+    def moved_features(self, move: Floats) -> pd.Series:
+        """Return by its name how far a move in the `coordinates` takes each feature."""
+        return pd.Series(self.summary.moved(move), [name.removeprefix(PREFIX) for name in self.features])
+
     def _judged(self, answers: Answers, distances: pd.Series) -> Answers:
         distances = distances.reindex(answers.values.index).round(2)
         limit = self.settings.withhold_from or np.inf
@@ -80,6 +93,12 @@ class KnownInput:
         # A task's own reason says more than a distance does.
         withheld |= answers.withheld
         return replace(flagged, values=flagged.values.assign(**{UNFAMILIARITY: distances}), withheld=withheld)
+
+
+def coordinates_of(task: Task[Any, Any], bundle: Bundle, inputs: Inputs[Any]) -> pd.DataFrame | None:
+    """Return the cases' coordinates in a bundle's summary of its input, or None without a summary or a usable case."""
+    known = KnownInput.read(bundle)
+    return known.coordinates(task.samples(inputs)) if known and inputs.by_case else None
 
 
 def _by_case(samples: pd.DataFrame, features: list[str]) -> dict[str, Floats]:

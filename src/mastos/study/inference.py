@@ -15,9 +15,10 @@ from mastos.core.errors import bad_input
 from mastos.core.files import refuse_overwriting
 from mastos.study.command_looks import record_predict
 from mastos.study.covariates import input_example
+from mastos.study.familiarity import coordinates_of
 from mastos.study.predicting import answer, screened
 from mastos.study.predictions import predictions_table, with_model
-from mastos.study.run_record import PREDICTIONS, ROWS, drop_stale, results_folder, write_results
+from mastos.study.run_record import COORDINATES, PREDICTIONS, ROWS, drop_stale, results_folder, write_results
 from mastos.study.store import CaseStore, Inputs
 from mastos.study.task import find_task
 from mastos.study.trained_on import trained_on
@@ -68,11 +69,11 @@ class Predictor:
         rows = self.rows_of(inputs if isinstance(inputs, pd.DataFrame) else named, **options)
         if out is None:
             return self.predict_rows(rows, named)
-        for name in (PREDICTIONS, ROWS):
+        for name in (PREDICTIONS, ROWS, COORDINATES):
             refuse_overwriting(Path(out, name), *named)
         with results_folder(Path(out), self.bundle, rows, overwrite) as pictures:
-            predictions = self.predict_rows(rows, [*named, Path(out)], pictures)
-            write_results(Path(out), self.bundle, rows, predictions)
+            predictions, coordinates = self._results(rows, [*named, Path(out)], pictures)
+            write_results(Path(out), self.bundle, rows, predictions, coordinates)
         return predictions
 
     def attention(self, inputs: Given, **options: Any) -> pd.DataFrame:
@@ -105,19 +106,26 @@ class Predictor:
         """Return a synthetic row with every column that the model reads, its covariates included."""
         return self.model.input_example().assign(**input_example(self.bundle.card))
 
-    def predict_rows(self, rows: pd.DataFrame, near: list[Path] | None, pictures: Path | None = None) -> pd.DataFrame:
+    def predict_rows(self, rows: pd.DataFrame, near: list[Path] | None) -> pd.DataFrame:
         """Return the predictions for checked rows, and record a look in the studies `near`, unless that is None."""
-        sources = self.task.source_hashes(rows)
+        return self._results(rows, near)[0]
+
+    def _results(
+        self, rows: pd.DataFrame, near: list[Path] | None, pictures: Path | None = None
+    ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """Return the predictions and, for a folder of results, the coordinates that `mastos monitor` will need."""
+        sources, coordinates = self.task.source_hashes(rows), None
         with self._extracted(rows, sources, near, pictures) as (store, inputs):
             answers = answer(self.task, self.bundle, self.model, inputs)
             table = predictions_table(self.task, self.bundle.card, inputs, answers)
             if pictures:
+                coordinates = coordinates_of(self.task, self.bundle, inputs)
                 drawn = list(answers.draw(pictures, table)) if answers.draw else []
                 stored = store.finish(inputs) if self.model.extractor.ready(rows[:0]) is None else []
                 drop_stale(store.folder, [*stored, *drawn])
                 drop_stale(pictures, [*stored, *drawn] if store.folder == pictures else drawn)
         table[TRAINED_ON] = table["case_id"].map(trained_on(self.bundle, rows, sources))
-        return with_model(table, self.bundle).assign(model_evidence=self.evidence)
+        return with_model(table, self.bundle).assign(model_evidence=self.evidence), coordinates
 
     def _checked(
         self, given: pd.DataFrame | list[Path], options: dict[str, Any], needed: Sequence[Covariate]

@@ -51,7 +51,7 @@ def keep_evidence(endpoint: Endpoint, cohort: str, inputs: Inputs[Any], answers:
             write_text(folder / "README.txt", "This kind of model has no pictures of its answers.\n")
 
 
-def _held_out_inputs(endpoint: Endpoint, model: Model[Result]) -> Inputs[Result]:
+def held_out_inputs(endpoint: Endpoint, model: Model[Result]) -> Inputs[Result]:
     """Return the study's stored results if they are this model's. Another model, such as the champion, makes its own.
 
     Input of another kind is refused outright, because a champion that failed every case would lose to any model.
@@ -81,7 +81,7 @@ def predict_held_out(endpoint: Endpoint, bundle: Bundle) -> pd.DataFrame:
     model = endpoint.task.load(bundle)
     if bundle.folder != endpoint.output("model"):
         _require_covariates(endpoint, bundle.card)
-    inputs = _held_out_inputs(endpoint, model)
+    inputs = held_out_inputs(endpoint, model)
     return cohort_table(endpoint, "external", bundle.card, inputs, answer(endpoint.task, bundle, model, inputs))
 
 
@@ -108,7 +108,7 @@ def run(endpoint: Endpoint) -> None:
         store = CaseStore(endpoint.output(str(task.evidence), "external"), model.extractor, endpoint.hash_memo)
         inputs = store.fill(endpoint.read_manifest("external"))
     else:
-        inputs = _held_out_inputs(endpoint, model)
+        inputs = held_out_inputs(endpoint, model)
     answers = answer(task, bundle, model, inputs)
     external = cohort_table(endpoint, "external", bundle.card, inputs, answers)
     record_stage(endpoint, "predict", bundle.id)

@@ -1,4 +1,4 @@
-"""The folder that `mastos predict` writes: its record for `mastos view`, and the care that no result in it is lost."""
+"""The folder that `mastos predict` writes: what `view` and `monitor` read, and the care that no result is lost."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mastos.cohort.feature_table import feature_columns
-from mastos.cohort.tables import read_stored, write_table
+from mastos.cohort.tables import as_floats, read_stored, write_table
 from mastos.core.authorship import keep_receipts_in, remove_if_written
 from mastos.core.bundle import Bundle
 from mastos.core.errors import bad_input
@@ -19,7 +19,10 @@ from mastos.study.store import FAILED, key_of
 from mastos.study.task import find_task
 
 FORMAT_VERSION = 1
+_COORDINATES_VERSION = 1
 RECORD, PREDICTIONS, ROWS, PICTURES = "run.json", "predictions.csv", "inputs.csv", "overlays"
+COORDINATES = "input_coordinates.csv"
+"""Where each case lies in the model's summary of its input. The record gives its version and its hash."""
 
 
 def stamp(file: str) -> str:
@@ -34,7 +37,7 @@ def results_folder(folder: Path, bundle: Bundle, rows: pd.DataFrame, overwrite: 
 
     Without `overwrite`, the run must give every earlier answer again. So a job can be resumed, extended or mended.
     """
-    keep_folder_out_of_git(folder, (RECORD, PREDICTIONS, ROWS, PICTURES, ".lock"))
+    keep_folder_out_of_git(folder, (RECORD, PREDICTIONS, ROWS, COORDINATES, PICTURES, ".lock"))
     with alone_in(folder):
         if not overwrite and (loss := _what_would_be_lost(folder, bundle, rows)):
             remedy = "Give another --out, or replace them with --overwrite. Reviews are kept either way."
@@ -55,7 +58,7 @@ def _task_of(folder: Path) -> str | None:
 
 def _what_would_be_lost(folder: Path, bundle: Bundle, rows: pd.DataFrame) -> str | None:
     if not (folder / RECORD).exists():
-        taken = [name for name in (PREDICTIONS, ROWS, PICTURES) if (folder / name).exists()]
+        taken = [name for name in (PREDICTIONS, ROWS, COORDINATES, PICTURES) if (folder / name).exists()]
         return f"{' and '.join(taken)} from elsewhere" if taken else None
     if not _task_of(folder):
         return f"a {RECORD} from elsewhere"
@@ -103,18 +106,37 @@ def drop_stale(store: Path, in_use: Iterable[str]) -> None:
             remove_if_written(path)
 
 
-def write_results(folder: Path, bundle: Bundle, rows: pd.DataFrame, predictions: pd.DataFrame) -> None:
+def write_results(
+    folder: Path, bundle: Bundle, rows: pd.DataFrame, predictions: pd.DataFrame, coordinates: pd.DataFrame | None
+) -> None:
     """Write the results. A folder without predictions counts as unfinished, so the old go first and the new last."""
     with atomic(folder / PREDICTIONS) as temporary:
         write_table(temporary, predictions)
         (folder / PREDICTIONS).unlink(missing_ok=True)
         write_table(folder / ROWS, _listed(rows))
+        if coordinates is None:
+            (folder / COORDINATES).unlink(missing_ok=True)
+        else:
+            write_table(folder / COORDINATES, coordinates.reset_index())
         _write_record(folder, bundle, hash_file(temporary))
 
 
 def _write_record(folder: Path, bundle: Bundle, predictions_sha256: str | None) -> None:
     record = {"format_version": FORMAT_VERSION, "task": bundle.card.task, "score": bundle.card.params.get("score")}
-    write_json(folder / RECORD, record | {"predictions_sha256": predictions_sha256})
+    record |= {"model": bundle.id, "predictions_sha256": predictions_sha256}
+    if (folder / COORDINATES).exists():
+        record["coordinates"] = {"format_version": _COORDINATES_VERSION, "sha256": hash_file(folder / COORDINATES)}
+    write_json(folder / RECORD, record)
+
+
+def read_coordinates(folder: Path, record: dict[str, Any]) -> pd.DataFrame | None:
+    """Return the cases' coordinates by `case_id`, or None if the folder has none, or not those that were written."""
+    stated, path = record.get("coordinates"), folder / COORDINATES
+    if stated and (version := stated["format_version"]) != _COORDINATES_VERSION:
+        raise bad_input(f"format {_COORDINATES_VERSION}", f"format {version}", "Upgrade Mastos.", path)
+    if stated and path.is_file() and hash_file(path) == stated["sha256"]:
+        return as_floats(read_stored(path).set_index("case_id"))
+    return None
 
 
 def read_record(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:

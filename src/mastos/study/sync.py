@@ -20,6 +20,7 @@ from mastos.study.study import SYNC, Study, study_from
 from mastos.study.task import DEFAULTS, find_task
 
 WORKFLOW = Path(".github", "workflows", "model-gate.yml")
+_MONITOR_WORKFLOW = WORKFLOW.with_name("monitor.yml")
 
 _HEADING = """\
 # `mastos sync` writes the stages that run `mastos stage`, from params.yaml. Any stages of your own stay as they are.
@@ -201,7 +202,8 @@ def _defaults(study: Study) -> dict[Path, Path]:
     files |= {folder / "expectations" / p.name: p for own in study.tasks.values() for p in own.task.expectations}
     files |= {folder / name: DEFAULTS / name for name in ("by_class.vega.json", "curves.vega.json")}
     # A study that is not on GitHub has deleted its workflow.
-    return files | ({study.root / WORKFLOW: DEFAULTS / WORKFLOW.name} if (study.root / WORKFLOW).exists() else {})
+    workflows = (WORKFLOW, _MONITOR_WORKFLOW) if (study.root / WORKFLOW).exists() else ()
+    return files | {study.root / workflow: DEFAULTS / workflow.name for workflow in workflows}
 
 
 def _is_earlier_default(file: Path, default: Path) -> bool:

@@ -1,0 +1,1 @@
+"""What monitoring found: as aggregates, in words, and as a page with charts."""
