@@ -37,7 +37,8 @@ lint: install
 bench: install
 	@work=$$(mktemp -d); missed=0; cd benchmarks; \
 	for run in encode_speed gpu_speed int8_effect mil_speed clam_speed radiomics_speed scaling view_speed \
-		"ki67_bcdata --work $$work" "ki67_slides $$work/bcdata/outputs/ki67/model"; do \
+		"ki67_bcdata --work $$work" "ki67_slides $$work/bcdata/outputs/ki67/model" \
+		"slide_checks $$work/bcdata/outputs/ki67/model"; do \
 		echo "== $$run"; "$(BIN)/python" -m $$run || missed=1; \
 	done; rm -r "$$work"; exit $$missed
 

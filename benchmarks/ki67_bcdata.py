@@ -1,11 +1,10 @@
-"""Ki67 on BCData's real fields through `dvc repro`: accuracy in four folds, and under other scanners' conditions.
+"""Ki67 on BCData's real fields through `dvc repro`: accuracy in four folds.
 
-It leaves a bundle that was trained on all the fields.
+It leaves its study, for ki67_damage.py, with a bundle that was trained on all the fields.
 """
 
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,64 +12,12 @@ import numpy as np
 import pandas as pd
 from common import Study, against, call, reference, work_folder
 from ki67_fields import Field, tallied
-from PIL import Image
 
 from mastos.pathology.ki67.accuracy import summary
-from mastos.pathology.ki67.nuclei.counting import count_slide
-from mastos.pathology.ki67.settings import WindowSettings
 from mastos.pathology.ki67.single_pass.files import in_pytorch, read_detector
-from mastos.pathology.slides.opening import open_slide
 from mastos.stats.agreement import icc
 
 MPP = 0.25
-
-
-def recoloured(gain: tuple[float, float, float], gamma: float, saturation: float) -> Callable[..., float]:
-    """A camera's white balance, tone curve and saturation, which training's augmentation does not imitate."""
-
-    def write(image: Image.Image, path: Path) -> float:
-        pixels = np.asarray(image) / 255
-        grey = pixels.mean(axis=2, keepdims=True)
-        changed = np.clip((grey + saturation * (pixels - grey)) * gain, 0, 1) ** gamma
-        Image.fromarray(np.rint(255 * changed).astype(np.uint8)).save(path, "PNG")
-        return MPP
-
-    return write
-
-
-def rescaled(mpp: float) -> Callable[..., float]:
-    def write(image: Image.Image, path: Path) -> float:
-        side = round(image.width * MPP / mpp)
-        image.resize((side, side), Image.Resampling.LANCZOS).save(path, "PNG")
-        return MPP * image.width / side
-
-    return write
-
-
-CONDITIONS = {
-    "a cool, bright scanner": recoloured((1.03, 1.07, 1.15), 0.85, 1.15),
-    "a warm, dark scanner": recoloured((1.04, 0.98, 0.96), 1.15, 0.85),
-    "JPEG quality 70": lambda image, path: image.save(path, "JPEG", quality=70) or MPP,
-    "0.35 µm/px": rescaled(0.35),
-    "0.5 µm/px": rescaled(0.5),
-}
-
-
-def robustness(study: Study, scores: pd.Series) -> list[bool]:
-    """Each field is counted by the network that never saw it."""
-    moves: dict[str, list[float]] = {name: [] for name in CONDITIONS}
-    for fold, rows in pd.read_csv(study.outputs / "manifests" / "development.csv").groupby("fold"):
-        detector = read_detector(study.outputs / "networks" / "single_pass" / f"without-{fold}")
-        for row in rows.itertuples():
-            for name, write in CONDITIONS.items():
-                mpp = write(Image.open(row.file).convert("RGB"), path := study.root.parent / "changed")
-                with open_slide(path, mpp) as slide:
-                    positive = count_slide(slide, detector, WindowSettings()).cells.positive
-                moves[name].append(abs(100 * positive.mean() - scores[row.case_id]))
-    return [
-        against(f"Mean move of the score, {name}", np.mean(own), "3 at most", np.mean(own) <= 3)
-        for name, own in moves.items()
-    ]
 
 
 def in_full_precision(study: Study) -> dict[str, float]:
@@ -127,7 +74,7 @@ def main() -> bool:
     for name in ("f1_positive", "f1_negative"):
         change = model[name] - plain[name]
         met += [against(f"{name} in {runs_in}, less that in fp32", change, "within 0.01", abs(change) <= 0.01)]
-    met += robustness(study, table["score"])
+    met += [against("Withheld fields", withheld := (table["status"] != "ok").sum(), "none", not withheld)]
     print(f"The bundle that was trained on all {len(table)} fields: {study.outputs / 'model'}")
     return all(met)
 

@@ -2,14 +2,17 @@
 
 import argparse
 import sys
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from common import Study, arguments, call
+from common import Study, against, arguments, call
 from ruamel.yaml import YAML
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from tcga_folds import CLASSES, EXTERNAL, area, bags_of, baseline, means_of, shown, tcga_cases
 
 import mastos
+from mastos.pathology.subtype.bags.files import read_features
 
 
 def main() -> bool:
@@ -28,7 +31,52 @@ def main() -> bool:
     results = mastos.open_study(study.root)
     for name in endpoints:
         print_gain(results[name], cases.drop(held_out.index), held_out)
-    return all([agrees(results[name], held_out[held_out[name].isin(CLASSES[name])]) for name in endpoints])  # noqa: C419
+    met = [agrees(results[name], held_out[held_out[name].isin(CLASSES[name])]) for name in endpoints]
+    spoilt = write_spoilt(held_out, given.work / "spoilt")
+    return all(met + [own for name in endpoints for own in knows_its_limits(results[name], spoilt)])
+
+
+def write_spoilt(held_out: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """Write each held-out bag in every spoilt form, and return their rows."""
+    folder.mkdir()
+    random, rows = np.random.default_rng(0), []
+    for file in held_out["file"]:
+        bag = read_features(Path(file))
+        forms = {"noise": random.normal(size=bag.shape), "zeros": 0 * bag}
+        forms["noise of the bag's mean and SD"] = random.normal(bag.mean(), bag.std(), bag.shape)
+        forms["permuted"] = bag[:, random.permutation(bag.shape[1])]
+        for form, features in (
+            forms | {f"times {factor}": factor * bag for factor in (0.1, 0.5, 0.8, 1.25, 2, 10)}
+        ).items():
+            np.save(path := folder / f"{len(rows)}.npy", features.astype(np.float32))
+            rows.append({"case_id": path.stem, "file": path, "form": form})
+    return pd.DataFrame(rows)
+
+
+def knows_its_limits(endpoint: object, spoilt: pd.DataFrame) -> list[bool]:
+    """Print what an endpoint withholds, and how its prediction sets hold at the held-out sites."""
+    name, real = endpoint.name, endpoint.predictions.query("cohort == 'external'")
+    answers, withheld = endpoint.model.predict(spoilt), (real["status"] == "withheld").mean()
+    print(
+        f"\n{name}: the least unfamiliarity of each spoilt form is",
+        answers.groupby("form")["unfamiliarity"].min().to_dict(),
+    )
+    print(f"Flagged: {(real['flags'] != '').sum()} of {len(real)} real cases.")
+    sets = pd.DataFrame(endpoint.evaluation.record["reported"]["sets"]).pivot(
+        index="group", columns="check", values="estimate"
+    )
+    print(sets.round(3))
+    further = endpoint.evaluation.record["reported"]["further"]
+    print(
+        "Covered by class:",
+        {own["subject"]: round(own["estimate"], 3) for own in further if own["check"] == "set_coverage"},
+    )
+    caught, covered = (answers["status"] == "withheld").mean(), sets.loc["all", "set_coverage"]
+    return [
+        against(f"{name}: of {len(answers)} spoilt bags, withheld", caught, "all", caught == 1),
+        against(f"{name}: of the real cases, withheld", withheld, "0.02 at most", withheld <= 0.02),
+        against(f"{name}: coverage of the prediction sets", covered, "0.87", covered >= 0.87),
+    ]
 
 
 def print_gain(endpoint: object, development: pd.DataFrame, held_out: pd.DataFrame) -> None:

@@ -17,6 +17,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import mastos as api
+from mastos.pathology.subtype.bags.graph_encoder import GraphEncoder
 from mastos.registry.connection import connect
 from mastos.study.task import find_task
 from mastos.view.listing import case_now
@@ -118,7 +119,7 @@ def trained(tmp_path_factory, small_encoder):
     study.refused = study.run("mastos", "stage", TASK, "fingerprint", code=2)
     study.synced = study.run("mastos", "sync")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mastos.pathology.subtype.bags.encoding._features", lambda *_: pytest.fail("It encodes again."))
+        patch.setattr(GraphEncoder, "begin", lambda *_: pytest.fail("It encodes again."))
         study.repro_here()
     with shortcuts():
         study.run("dvc", "gc", "--workspace", "--force")
@@ -182,7 +183,7 @@ def test_a_later_version_of_the_preprocessing_still_runs_every_champion(study, t
         "pathology/ki67/nuclei/counting.py",
         "mammography/lesions/measurement.py",
     ):
-        replace_in(package / file, "ALGORITHM_VERSION = 1", "ALGORITHM_VERSION = 2")
+        replace_in(package / file, "\nALGORITHM_VERSION = ", "\nALGORITHM_VERSION = 1 + ")
     mammogram = save(tmp_path / "a.png", np.rint(mass(0.1)[0] * 4095).astype(np.uint16))
     box = ("--box", "150,130,180,140", "--spacing-mm", 0.1)
     image = V1 / "ki67" / "synthetic.png"

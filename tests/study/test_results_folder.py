@@ -152,11 +152,11 @@ def test_edited_or_foreign_predictions_are_kept(count):
 def test_a_job_is_resumed_repeated_and_extended_without_counting_a_slide_twice(count, monkeypatch):
     counted, count_slide = [], counts.count_slide
 
-    def stopping(slide, *others):
+    def stopping(slide, *others, **options):
         counted.append(slide.path.stem[-1])
         if len(counted) == 2:
             raise MemoryError
-        return count_slide(slide, *others)
+        return count_slide(slide, *others, **options)
 
     monkeypatch.setattr(counts, "count_slide", stopping)
     assert [count(names).code for names in ("ab", "ab", "ab", "abc")] == [3, 0, 0, 0]

@@ -77,7 +77,7 @@ def test_the_slide_tasks_refuse_each_others_stain_and_a_mammogram(reference, mas
     images = (reference / "slides" / "formats" / "CMU-1-Small-Region.svs", grey)
     mastos("predict", "ki67", *images, "--mpp", 0.5, "--model", "deconvolution", "--out", tmp_path / "ki67")
     table = pd.read_csv(tmp_path / "ki67" / "predictions.csv")
-    assert ("looks like H&E" in table["flags"][0], "a grey image" in table["reason"][1]) == (True, True)
+    assert ("looks like H&E" in table["reason"][0], "a grey image" in table["reason"][1]) == (True, True)
 
 
 def test_an_earlier_bundles_ranges_still_flag_the_cases_far_outside_them(tmp_path):

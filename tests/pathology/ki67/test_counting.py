@@ -43,7 +43,7 @@ def test_a_tumour_map_fits_the_overview_at_any_scale(tmp_path, side_px):
     def all_tumour(pixels, glass):
         return Found(Cells.of(), np.ones(pixels.shape[:2], bool))
 
-    all_tumour.mpp = 0.35
+    all_tumour.mpp, all_tumour.nucleus_um = 0.35, None
     with open_slide(write_svs(tmp_path / "a.svs", planted(170, 170, 0.25)[0][:side_px, :side_px], 0.25)) as slide:
         assert count_slide(slide, all_tumour, WindowSettings()).tumour.all()
 
@@ -52,7 +52,7 @@ def test_a_tumour_map_fits_the_overview_at_any_scale(tmp_path, side_px):
 class Shaky:
     """Places each nucleus a little differently in every window, as a network may."""
 
-    mpp = 0.5
+    mpp, nucleus_um = 0.5, None
     random = np.random.default_rng(0)
 
     def __call__(self, pixels, glass):
@@ -77,7 +77,7 @@ def test_pale_negative_tissue_is_counted_and_glass_and_pen_are_not(tmp_path):
     seen = []
 
     class Watched:
-        mpp = 0.5
+        mpp, nucleus_um = 0.5, None
 
         def __call__(self, window, glass):
             seen.append(window.size // 3)
@@ -147,14 +147,10 @@ def test_real_fields_score_alike_with_and_without_glass_in_view(reference, score
     assert not table["flags"].str.contains("H&E").any()
 
 
-def test_an_h_and_e_slide_is_flagged(reference, score):
-    outcome, _ = score(reference / "slides" / "formats" / "CMU-1-Small-Region.svs")
-    assert "the stain looks like H&E" in outcome.out
-
-
 def test_a_region_limits_the_count_and_a_cases_slides_are_pooled(score, tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
-    Image.fromarray(planted(200, 200, share=1)[0]).save(tmp_path / "b.png")
+    other, _, positive = planted(200, 200, share=0.8)
+    Image.fromarray(other).save(tmp_path / "b.png")
     write_geojson(tmp_path / "a.geojson", outline(0, 0, 393, 600, "Tumor"))
     (tmp_path / "cases.csv").write_text(
         "case_id;file;mpp;region\n007;a.png;0,5;a.geojson\nboth;a.png;0,5;\nboth;b.png;0,5;\n"
@@ -165,7 +161,7 @@ def test_a_region_limits_the_count_and_a_cases_slides_are_pooled(score, tmp_path
         POSITIVE[CENTRES[:, 0] < 393].sum(),
         "all nuclei in the region",
     ]
-    assert table.loc["both", "positive_cells"] == POSITIVE.sum() + 15**2
+    assert table.loc["both", "positive_cells"] == POSITIVE.sum() + positive.sum()
 
 
 def test_scores_feed_the_labels_unless_they_are_flagged(score, mastos, tmp_path):

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core import job
@@ -19,12 +20,14 @@ from mastos.core.weights import read_weights, write_weights
 from mastos.pathology.ki67.deconvolution import Deconvolution
 from mastos.pathology.ki67.nuclei.cells import Cells, Detector
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
+from mastos.pathology.ki67.nuclei.pieces import find_pieces
 from mastos.pathology.ki67.nuclei.settings import WindowSettings
 from mastos.pathology.ki67.pictures import write_evidence
 from mastos.pathology.ki67.settings import NETWORK_FILES, Params
-from mastos.pathology.slides.region import read_region
+from mastos.pathology.slides.region import read_region, region_mask
 from mastos.pathology.slides.rows import READERS, READING_VERSION, SlideExtractor, slide_identity, slide_input
 from mastos.pathology.slides.stain import H_DAB, eosin_share, optical_density
+from mastos.stats.intervals import defined
 from mastos.study.store import Entry, Row
 
 CELLS = ".cells.safetensors"
@@ -76,20 +79,24 @@ class Counter(SlideExtractor[Counted]):
         given, start = slide_input(row), time.perf_counter()
         with given.open() as slide:
             region = read_region(given.region, slide) if given.region else None
-            count = count_slide(slide, detector, self.windows, region)
+            count = count_slide(slide, detector, self.windows, region, version=self.version)
+            pieces, has_control = find_pieces(count.cells, count.tissue) if self.version > 1 else ([], False)
             if self.hot_spot_cells:
-                write_evidence(slide, count, region, self.hot_spot_cells, stem, given.synthetic or self.synthetic)
+                write_evidence(count, pieces, region, self.hot_spot_cells, stem, given.synthetic or self.synthetic)
         with atomic(Entry(row, stem).file(CELLS)) as temporary:
             write_weights(temporary, count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour}))
-        return {
+        facts = {
             "mpp": slide.mpp,
             "downsample": count.tissue.overview.downsample,
             "counted": detector.finds if region is None else f"{detector.finds} in the region",
-            "glass": count.tissue.glass.tolist(),
+            "glass": count.tissue.lamp.tolist(),
             "seconds": round(time.perf_counter() - start, 2),
             "damaged": count.damaged,
             "stain": _stain(count),
         }
+        # Whoever outlined a region has said which tissue is the tumour.
+        of_pieces = {"pieces": list(map(asdict, pieces)), "has_control": has_control and region is None}
+        return facts | of_pieces | _quality(count, region) if self.version > 1 else facts
 
     def read(self, entry: Entry) -> Counted:
         return read_counted(entry.stem.parent, entry.key)
@@ -123,6 +130,18 @@ def _read_detector(model: str, folder: Path) -> Detector:
     return read_detector(folder)
 
 
+def _quality(count: Count, region: BaseGeometry | None) -> dict[str, Any]:
+    """Return what the checks of a slide measured."""
+    tissue = count.tissue
+    inside = np.ones_like(tissue.mask) if region is None else region_mask(region, tissue.overview)
+    return {
+        "staining": {name: defined(round(value, 3)) for name, value in asdict(count.staining).items()},
+        "area_mm2": float(((tissue.mask | tissue.marks) & inside).sum() * (tissue.overview.mpp / 1000) ** 2),
+        "left_out": tissue.shares(inside),
+        "cells_left_out": count.left_out,
+    }
+
+
 def _stain(count: Count) -> dict[str, float]:
     """Return what tells one laboratory's slides from another's."""
     tissue = count.tissue
@@ -131,6 +150,7 @@ def _stain(count: Count) -> dict[str, float]:
     density = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass)
     amounts = density.mean(axis=0) @ np.linalg.inv(H_DAB).T
     figures = dict(zip(("haematoxylin", "DAB", "colour of neither stain"), amounts.tolist(), strict=True))
-    figures |= {"glass brightness": float(tissue.glass.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
+    figures |= {"glass brightness": float(tissue.lamp.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
     figures[PINK] = eosin_share(density)
-    return {name: round(value, 4) for name, value in figures.items()}
+    figures |= {"counterstain": count.staining.counterstain, "size of nuclei": count.staining.nucleus_um}
+    return {name: round(value, 4) for name, value in figures.items() if not np.isnan(value)}

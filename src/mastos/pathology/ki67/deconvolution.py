@@ -21,6 +21,7 @@ class Deconvolution:
 
     settings: DeconvolutionSettings
     mpp: float = 0.5
+    nucleus_um: float = 9.0
     finds: str = "all nuclei"
 
     def __call__(self, pixels: Array, glass: Floats) -> Found:
@@ -30,7 +31,10 @@ class Deconvolution:
         background = np.minimum(ndimage.grey_opening(stain, round(_BACKGROUND_UM / self.mpp) | 1), _DARKEST_BACKGROUND)
         # Where the stain curves down it is a nucleus, and where it curves up, the gap between two.
         rounded = (ndimage.gaussian_laplace(stain, _SMOOTHING_UM / self.mpp) < 0) | (stain > 2 * _DARKEST_BACKGROUND)
-        mask = ndimage.binary_fill_holes(rounded & (stain - background > self.settings.nucleus_threshold))
+        mask = rounded & (stain - background > self.settings.nucleus_threshold)
+        # A nucleus may be pale in its middle. A larger hole is tissue within a dark rim, such as a bubble's.
+        holes = ndimage.label(ndimage.binary_fill_holes(mask) & ~mask)[0]
+        mask |= (holes > 0) & (np.bincount(holes.ravel()) * self.mpp**2 <= self.settings.max_area_um2)[holes]
         labels = split_touching(mask, self.mpp)
         (y, x), nucleus = np.nonzero(labels), labels[labels > 0]
         area = np.bincount(nucleus)

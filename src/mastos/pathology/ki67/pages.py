@@ -19,7 +19,7 @@ _COHORTS = {"development": "Development", "external": "Held out"}
 
 
 def write_count_page(listed: pd.DataFrame, folder: Path, predictions: pd.DataFrame) -> list[str]:
-    """Write the page of each case's count, and return its name. Failed and flagged cases come first."""
+    """Write the page of each case's count, and return its name. Cases with a reason or a flag come first."""
     from mastos.report import wording
 
     cases = predictions.astype(object).where(predictions.notna(), "").to_dict("records")
@@ -31,8 +31,13 @@ def write_count_page(listed: pd.DataFrame, folder: Path, predictions: pd.DataFra
 
 
 def remarks(predictions: pd.DataFrame) -> list[str]:
-    """Return what a reader must be told about what these predictions counted."""
-    return [said for counted, said in COUNTED.items() if (predictions["counted"] == counted).any()]
+    """Return what a reader must be told about what these predictions counted, and how far they may be off."""
+    said = [said for counted, said in COUNTED.items() if (predictions["counted"] == counted).any()]
+    if predictions["score"].notna().any() and predictions["error_low"].isna().all():
+        said.append("This model has no validated error, so it cannot say which scores lie too near a cut-off.")
+    elif count := (predictions["spans_cutoffs"].fillna("") != "").sum():
+        said.append(f"Cases whose validated error spans a cut-off: {count}. See the column spans_cutoffs.")
+    return said
 
 
 def report_section(name: str, analysis: dict[str, Any]) -> str:

@@ -20,8 +20,8 @@ from mastos.pathology.ki67.nuclei.patches import Patch, patches_of
 from mastos.pathology.slides.rows import READERS, SlideExtractor, slide_input, stated_mpp
 from mastos.study.store import CaseStore, Entry, Row, prune
 
-_VERSION = 3
-_MAPS = ("pixels", "counted", "tumour", "outlined")
+_VERSION = 4
+_MAPS = ("pixels", "counted", "tumour", "outlined", "nucleus_um")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from shapely.geometry.base import BaseGeometry
 from mastos.cohort.files import ASSISTED
 from mastos.core.raster import outline
 from mastos.pathology.ki67.nuclei.counting import Count
-from mastos.pathology.ki67.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores
+from mastos.pathology.ki67.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores, draw_pieces
+from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.ki67.nuclei.statistics import HotSpot, hot_spot, local_scores
 from mastos.pathology.slides.outlines import qupath
 from mastos.pathology.slides.pictures import BLACK, backdrop, tissue_canvas
@@ -18,14 +19,15 @@ from mastos.pathology.slides.slide import Slide
 
 
 def write_evidence(
-    slide: Slide, count: Count, region: BaseGeometry | None, hot_spot_cells: int, stem: Path, synthetic: bool
+    count: Count, pieces: list[Piece], region: BaseGeometry | None, hot_spot_cells: int, stem: Path, synthetic: bool
 ) -> None:
     """Write the overlay, the heterogeneity map and the GeoJSON of a count, each as `stem` with a suffix."""
-    cells, overview = count.cells, count.tissue.overview
+    slide, cells, overview = count.tissue.slide, count.cells, count.tissue.overview
     xy_um, shown = cells.xy * slide.mpp, backdrop(slide, overview)
     spot = hot_spot(xy_um, cells.positive, hot_spot_cells)
     overlay, heat = tissue_canvas(count.tissue, shown), tissue_canvas(count.tissue, shown)
     draw_cells(overlay, cells, count.tumour, overview.downsample)
+    draw_pieces(overlay, pieces)
     draw_local_scores(heat, local_scores(xy_um, cells.positive))
     for canvas, suffix in ((overlay, ".overlay.jpg"), (heat, ".heterogeneity.jpg")):
         if region is not None:

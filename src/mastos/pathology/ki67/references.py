@@ -64,7 +64,8 @@ def with_references(
 ) -> pd.DataFrame:
     """Return the predictions with the baseline's scores, and with the marks' for cases that no pathologist scored."""
     settings = workspace.params.score
-    table = table.assign(baseline_score=table["case_id"].map(score_cases(baseline, settings).values["score"]))
+    answers = score_cases(baseline, settings)
+    table = table.assign(baseline_score=table["case_id"].map(answers.values.loc[answers.answered, "score"]))
     if MARKS_READER in table:
         return table
     features = read_stored(workspace.output("features", f"{cohort}.csv"))

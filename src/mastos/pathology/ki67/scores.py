@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mastos.pathology.ki67 import doubts
 from mastos.pathology.ki67.counts import PINK, Counted
 from mastos.pathology.ki67.nuclei import statistics as ki67
 from mastos.pathology.ki67.pages import write_count_page
@@ -15,18 +16,25 @@ from mastos.study.task import Answers
 
 FEWEST_CELLS = 500
 
-_MOST_PINK = 0.3
 _TYPES = {"positive_cells": "Int64", "negative_cells": "Int64"} | dict.fromkeys(
     ("score", "score_low", "score_high"), float
 )
 
 
 def score_cases(inputs: Inputs[Counted], settings: ScoreSettings) -> Answers:
-    """Return the scores of every case with a usable slide. One without any cell is refused."""
-    scores = {case: score_slides(inputs.results(case), settings) for case in inputs.by_case}
+    """Return the scores of every case with a usable slide. One without any cell is refused, unless it is withheld."""
+    scores, withheld, flags = {}, {}, {}
+    for case in inputs.by_case:
+        slides = inputs.results(case)
+        scores[case] = score_slides(slides, settings) | doubts.described(slides)
+        if reasons := doubts.reasons_to_withhold(slides):
+            withheld[case], scores[case]["flags"] = " | ".join(reasons), ""
+        else:
+            flags[case] = "; ".join(doubts.flags(slides))
     values = pd.DataFrame(list(scores.values()), pd.Index(list(scores), dtype=str), list(SCORE_COLUMNS)).astype(_TYPES)
-    refusals = dict.fromkeys(values.index[values["score"].isna()], "no cell to count was found, so there is no score")
-    return Answers(values, refusals, partial(write_count_page, inputs.table))
+    empty = values.index[values["score"].isna()].difference(list(withheld))
+    refusals = dict.fromkeys(empty, "no cell to count was found, so there is no score")
+    return Answers(values, refusals, partial(write_count_page, inputs.table), withheld).flagged(flags)
 
 
 def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, Any]:
@@ -52,7 +60,7 @@ def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, An
         f"fewer than {FEWEST_CELLS} cells": len(positive) < FEWEST_CELLS,
         "too few cells for a hot spot, so all were counted": settings.readers_scored == "hot_spot" and not by_hot_spot,
         "part of the slide is damaged": any(slide.facts["damaged"] for slide in slides),
-        "the stain looks like H&E": any(slide.facts["stain"].get(PINK, 0) > _MOST_PINK for slide in slides),
+        "the stain looks like H&E": any(slide.facts["stain"].get(PINK, 0) > doubts.MOST_PINK for slide in slides),
     }
     score = round(score, 2)
     return answer | {

@@ -37,7 +37,8 @@ class SinglePassSettings(Settings):
 
 SCORE_COLUMNS = (
     *("score", "score_low", "score_high", "scored_by", "category", "category_14", "category_20"),
-    *("global_score", "hot_spot_score", "heterogeneity", "positive_cells", "negative_cells", "counted", "flags"),
+    *("global_score", "hot_spot_score", "heterogeneity", "positive_cells", "negative_cells", "counted"),
+    *("piece_scores", "left_out", "flags"),
 )
 NETWORK_FILES: dict[str, tuple[str, ...]] = {
     "single_pass": ("single_pass.json", "single_pass.safetensors", "single_pass.onnx"),

@@ -33,8 +33,9 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
     source = "Ki67 slides"
     path_columns = ("file", "region", *MARKS)
     writes = (*SCORE_COLUMNS, "baseline_score")
+    describes = ("counted", "piece_scores", "left_out")
     numbers = ("score", "score_low", "score_high", "global_score", "hot_spot_score", "positive_cells", "negative_cells")
-    served = ("scored_by", "category", "counted")
+    served = ("scored_by", "category", *describes)
     cutoffs = CLINICAL_CUTOFFS
     tolerance = 1e-6
     feature_params, question_params = ("windows", "deconvolution"), ("score",)

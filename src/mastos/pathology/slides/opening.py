@@ -170,6 +170,7 @@ class _FlatSource(Source):
                 raise bad_input(f"a flat image of at most {_MOST_FLAT_PIXELS:,} pixels", found, remedy, path)
             if image.mode != "P" and len(image.getbands()) < 3:
                 raise bad_input("a brightfield slide in colour", "a grey image", "Export it as RGB.", path)
+            self.profile = image.info.get("icc_profile")
             if (deep := deep_channels(image, path)) is not None and deep.shape[2] > 2:
                 self._image = Image.fromarray(as_bytes(deep, full_scale(deep[..., :3])))
             else:

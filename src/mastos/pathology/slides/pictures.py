@@ -11,6 +11,7 @@ from scipy import ndimage
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import InputError
 from mastos.core.files import atomic
+from mastos.pathology.slides.artefacts import BLUR, BUBBLE, CAPTION, EDGE, FOLD, FRAME, PEN
 from mastos.pathology.slides.slide import Overview, Slide
 from mastos.pathology.slides.source import Box
 from mastos.pathology.slides.tiles import Tiles
@@ -19,6 +20,9 @@ from mastos.pathology.slides.tissue import OVERVIEW_MPP, Tissue
 Colour = tuple[int, int, int]
 # From Okabe and Ito's palette, which suits every kind of colour vision.
 BLUE, GREEN, ORANGE, VERMILION, BLACK = (0, 114, 178), (0, 158, 115), (230, 159, 0), (213, 94, 0), (0, 0, 0)
+_SKY, _YELLOW, _PURPLE = (86, 180, 233), (240, 228, 66), (204, 121, 167)
+_ARTEFACT_COLOURS = {PEN: ORANGE, FOLD: _YELLOW, BLUR: _SKY, CAPTION: _PURPLE}
+_ARTEFACT_COLOURS |= {BUBBLE: (120, 40, 220), EDGE: (130, 80, 20), FRAME: (150, 150, 150)}
 _LEAST_SIDE_PX, _MOST_SIDE_PX = 640, 1600
 _FOOT_PX = 30
 
@@ -117,10 +121,12 @@ def backdrop(slide: Slide, at_hand: Overview | None = None) -> Overview:
 
 
 def tissue_canvas(tissue: Tissue, shown: Overview) -> Canvas:
-    """Return a picture of `shown` with the slide's pen marks and damage outlined."""
-    overview = tissue.overview
+    """Return a picture of `shown` with the slide's artefacts and damage outlined, and the share of each."""
+    overview, shares = tissue.overview, tissue.shares()
     canvas = Canvas(overview.bounds, overview.mpp / overview.downsample, shown)
-    canvas.outline(tissue.marks, overview.downsample, ORANGE, "pen, ink or frame", wash=70)
+    for name, mask in tissue.artefacts.items():
+        title = f"{name} {shares[name]:.1%}" if name in shares else name
+        canvas.outline(mask, overview.downsample, _ARTEFACT_COLOURS[name], title, wash=70)
     canvas.outline(overview.damaged, overview.downsample, VERMILION, "damaged", wash=160)
     return canvas
 

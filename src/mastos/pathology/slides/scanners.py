@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 from mastos.core.errors import MachineError
 from mastos.core.formats import parts_of
@@ -41,6 +41,9 @@ class ScannerSource(Source):
         self.bounds = None if None in bounds else Box(*map(float, bounds))
         # From 4.0.1 on, OpenSlide gives bounds to other formats with missing tiles too. QuPath shows those whole.
         self.qupath_shows_bounds = vendor in ("mirax", "leica")
+        # Most slides have no profile, KFBIO's reader knows of none, and one may not parse.
+        with suppress(AttributeError, ImageCms.PyCMSError):
+            self.profile = handle.color_profile.tobytes()
 
     def _twice(self, attempt: Callable[[], T]) -> T:
         """Run `attempt`. A failure is damage only if the storage delivers the file, and it then fails again."""

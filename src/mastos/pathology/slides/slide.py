@@ -1,8 +1,10 @@
-"""An open slide: any box at any scale, as RGB on white."""
+"""An open slide: any box at any scale, as sRGB on white."""
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
@@ -10,6 +12,7 @@ from PIL import Image
 from mastos.core.arrays import Array, Bools
 from mastos.core.errors import InputError, bad_input
 from mastos.core.raster import decoding
+from mastos.pathology.slides.colour import Recolouring, to_srgb
 from mastos.pathology.slides.source import Box, Source
 
 _LEVEL_SLACK = 1.02
@@ -32,6 +35,10 @@ class Overview:
     downsample: float
     mpp: float
 
+    def recoloured(self, recolouring: Recolouring) -> Self:
+        """Return it as `Slide.recoloured` would give it."""
+        return replace(self, pixels=np.asarray(recolouring(Image.fromarray(self.pixels))))
+
 
 class Slide:
     """An open slide. Boxes are in level-0 pixels, from the corner of the whole image."""
@@ -45,7 +52,22 @@ class Slide:
         self.qupath_image = self.bounds if source.qupath_shows_bounds else whole
         """What QuPath shows as the image."""
         self.core = ""
+        self.is_scan = len(source.levels) > 1
+        """Whether it is a scanner's pyramid, and no photograph or screenshot."""
         self._failed_reads = 0
+        managed = to_srgb(source.profile) if source.profile else None
+        self.recolourings: tuple[Recolouring, ...] = (managed,) if managed else ()
+        """What is done to the stored colours, in order. At first it is only what the file's ICC profile asks for."""
+
+    def recoloured(self, recolouring: Recolouring) -> Self:
+        """Return the same open slide with one more change of its colours."""
+        (other := copy.copy(self)).recolourings = (*self.recolourings, recolouring)
+        return other
+
+    def as_stored(self) -> Self:
+        """Return the same open slide in the file's own colours, as models from release 0.1.0 know it."""
+        (other := copy.copy(self)).recolourings = ()
+        return other
 
     @property
     def corner(self) -> tuple[float, float]:
@@ -143,4 +165,7 @@ class Slide:
             if piece:
                 canvas.paste(piece, (x0 - left, y0 - top), piece if piece.mode == "RGBA" else None)
         within = (x - left, y - top, min(x + width - left, canvas.width), min(y + height - top, canvas.height))
-        return np.asarray(canvas.resize(size, Image.Resampling.BOX if averages else Image.Resampling.LANCZOS, within))
+        picture = canvas.resize(size, Image.Resampling.BOX if averages else Image.Resampling.LANCZOS, within)
+        for recolouring in self.recolourings:
+            picture = recolouring(picture)
+        return np.asarray(picture)

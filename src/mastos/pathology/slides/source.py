@@ -72,6 +72,8 @@ class Source(Protocol):
     """The part of level 0 that was scanned, where the format says."""
     qupath_shows_bounds: bool = False
     """Whether QuPath shows the `bounds` alone, and counts pixels from their corner."""
+    profile: bytes | None = None
+    """The ICC profile that says what its colours mean."""
 
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         """Return a box within the level, given in the level's own pixels, as RGB or RGBA."""

@@ -23,6 +23,12 @@ def optical_density(pixels: Array, glass: Floats) -> Floats:
     return np.log(glass / np.maximum(pixels, 1))
 
 
+def densities(pixels: Array, glass: Floats) -> Floats:
+    """Return the `optical_density` of a picture, quickly and with the channels first."""
+    tables = np.log(glass[:, None] / np.maximum(np.arange(256), 1)).astype(np.float32)
+    return np.stack([table[pixels[..., channel]] for channel, table in enumerate(tables)])
+
+
 def eosin_share(density: Floats) -> float:
     """Return the share of pixels that absorb green above all. Haematoxylin also absorbs red, and DAB blue."""
     red, green, blue = density.T

@@ -53,6 +53,7 @@ class TiffSource(Source):
             remedy = "Export each as a file of its own, and give their rows one case_id."
             raise bad_input("one scanned scene", f"{scenes} at the same scale", remedy, path)
         self.mpp = self.mpp or _tag_mpp(tiff, page)
+        self.profile = page.iccprofile
 
     def _stored(self, level: int, x: int, y: int, width: int, height: int) -> Array:
         window = {"X": slice(x, x + width), "Y": slice(y, y + height), "S": slice(None)}

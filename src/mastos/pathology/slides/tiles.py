@@ -26,6 +26,18 @@ class Tiles:
         x, y = self.corners[index].tolist()
         return Box(x, y, self.side, self.side)
 
+    def __getitem__(self, chosen: Bools) -> "Tiles":
+        return Tiles(self.corners[chosen], self.side)
+
+    def on(self, overview: Overview) -> Bools:
+        """Return which of the overview's pixels the tiles cover."""
+        mask, corners = np.zeros_like(overview.damaged), self.corners - (overview.bounds.x, overview.bounds.y)
+        for left, top, right, bottom in np.rint(np.hstack([corners, corners + self.side]) / overview.downsample).astype(
+            int
+        ):
+            mask[top:bottom, left:right] = True
+        return mask
+
 
 def downsample_to(slide: Slide, mpp: float) -> float:
     """Return the downsample that gives `mpp`. Within 1% of a power of two it is that power, to spare interpolation."""
@@ -43,7 +55,7 @@ def _shares(mask: Bools, overview: Overview, side: float) -> Floats:
 
 
 def tiles_over(wanted: Bools, marks: Bools, overview: Overview, side: int, least_share: float) -> Tiles:
-    """Return the tiles of which `wanted` covers at least `least_share`, and pen or ink at most a tenth."""
+    """Return the tiles of which `wanted` covers at least `least_share`, and artefacts at most a tenth."""
     keep = (_shares(wanted, overview, side) >= least_share) & (_shares(marks, overview, side) <= _MOST_MARKED)
     corners = np.argwhere(keep)[:, ::-1] * side + np.array([overview.bounds.x, overview.bounds.y], dtype=np.int64)
     return Tiles(corners, side)

@@ -21,7 +21,7 @@ from mastos.core.unversioned import keep_folder_out_of_git
 from mastos.core.workers import run_each
 from mastos.pathology.slides.opening import lacks_scale
 from mastos.pathology.slides.rows import image_name, read_slides
-from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION, read_card
+from mastos.pathology.subtype.bags.card import read_card
 from mastos.pathology.subtype.bags.encoding import SlideRecipe
 from mastos.pathology.subtype.bags.files import is_bag, read_features, read_header, read_tiles
 from mastos.pathology.subtype.bags.recipes import choose_recipe, is_by_name
@@ -34,6 +34,8 @@ from mastos.study.study import adopt_compute
 from mastos.study.user_cases import Given, paths_in, table_of
 
 _TASK = SlideSubtype("slide_subtype")
+_COPY_VERSION = 1
+"""Raise it when an encoder would be copied into the cache otherwise."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ def _kept_recipe(encoder: EncoderSettings, tiles: TileSettings, root: Path) -> S
     cache = Path(os.environ.get("MASTOS_CACHE") or user_cache_path("mastos")).absolute() / "encoders"
     choice, source = choose_recipe(encoder), None if is_by_name(encoder.name, root) else folder_hash(encoder.name, root)
     asked = [encoder.model_dump(mode="json"), choice.recipe.model_dump(mode="json"), choice.options]
-    folder = cache / hash_value([ALGORITHM_VERSION, asked, source])[:24]
+    folder = cache / hash_value([_COPY_VERSION, asked, source])[:24]
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not (card := read_card(folder)):
@@ -161,6 +163,9 @@ def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path, bool]) -> Bag:
     try:
         if bag.exists():
             _refuse_replacing(bag, row, recipe)
+            # A champion that was trained on an earlier release's bags may still need them.
+            if read_header(bag).attributes.get("key") == extractor.earlier_keys(row)[0]:
+                return Bag(bag)
         try:
             encode_row(extractor, row, bag, bag.with_suffix(".qc.jpg"))
         except InputError as error:

@@ -1,6 +1,6 @@
 """From rows to bags: the study's copy of its encoder, and the extractor that encodes each slide once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,14 @@ from mastos.pathology.slides.rows import (
 )
 from mastos.pathology.subtype import pages
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION, CARD_FILE, EncoderCard, planned_kind, read_card
-from mastos.pathology.subtype.bags.encoding import Destination, SlideRecipe, encode_slide
+from mastos.pathology.subtype.bags.encoding import BlurredError, Destination, SlideRecipe, encode_slide
 from mastos.pathology.subtype.bags.files import is_bag, read_features, read_header
 from mastos.pathology.subtype.bags.kind import BagKind
 from mastos.pathology.subtype.bags.recipes import choose_recipe, lookalikes, preparation
 from mastos.pathology.subtype.inputs import header_of, kinds_of
 from mastos.pathology.subtype.settings import NO_RECIPE, EncoderSettings, Params, TileSettings
 from mastos.study.pipeline import folder_hash
-from mastos.study.store import Entry, Inputs, Row
+from mastos.study.store import WITHHELD, Entry, Inputs, Row, reason_of
 from mastos.study.workspace import Workspace
 
 TILE_COUNTS = ("tiles", "unreadable_tiles")
@@ -114,18 +114,34 @@ class BagExtractor(SlideExtractor[Floats]):
             return hash_value([slide_identity(row), beside])[:24]
         return self.slide_key(slide_identity(row))
 
+    def earlier_keys(self, row: Row) -> list[str]:
+        """Return the keys under which earlier releases kept the row's bag."""
+        first = replace(self, recipe=self.recipe and replace(self.recipe, version=1))
+        return [first.slide_key(identity(row)) for identity in (slide_identity, first_identity)]
+
     def slide_key(self, slide: list[object]) -> str:
         """Return the key of a slide that is read as this identity says."""
         return hash_value([slide, self.recipe.identity() if self.recipe else {}])[:24]
 
     def is_stored(self, row: Row, stem: Path) -> bool:
-        return super().is_stored(row, stem) and (is_bag(row["file"]) or bag_of(Entry(row, stem)).exists())
+        if not super().is_stored(row, stem):
+            return False
+        entry = Entry(row, stem)
+        return is_bag(row["file"]) or bag_of(entry).exists() or WITHHELD in read_json(entry.file(".json"))
+
+    def why_withheld(self, entry: Entry) -> str:
+        return entry.facts.get(WITHHELD, "")
 
     def extract(self, row: Row, stem: Path) -> dict[str, Any]:
         entry = Entry(row, stem)
-        is_new = not is_bag(row["file"]) and encode_row(self, row, bag_of(entry), entry.file(".qc.jpg"))
+        try:
+            is_new = not is_bag(row["file"]) and encode_row(self, row, bag_of(entry), entry.file(".qc.jpg"))
+        except BlurredError as error:
+            bag_of(entry).with_name(f"{self.key(row)}.journal").unlink(missing_ok=True)
+            return {WITHHELD: reason_of(error, Path(row["file"]))}
         header, mean = header_of(bag_of(entry), row), self.read(entry).mean(axis=0, dtype=float)
         facts = {"tiles": header.tiles, "unreadable_tiles": header.attributes.get("unreadable_tiles", 0)}
+        facts["left_out"] = header.attributes.get("left_out", "")
         # Today's libraries had no part in features that were there already.
         origin = {} if is_new else {"versions": None}
         return facts | {"kind": header.kind.model_dump(), "mean": mean.round(5).tolist()} | origin
@@ -135,7 +151,7 @@ class BagExtractor(SlideExtractor[Floats]):
 
     def describe(self, entry: Entry) -> list[dict[str, Any]]:
         means = {f"{PREFIX}feature {number}": value for number, value in enumerate(entry.facts.get("mean", []))}
-        return [{name: str(entry.facts.get(name, "")) for name in TILE_COUNTS} | means]
+        return [{name: str(entry.facts.get(name, "")) for name in (*TILE_COUNTS, "left_out")} | means]
 
     def write_page(self, folder: Path, listed: pd.DataFrame, synthetic: bool) -> None:
         pages.write_quality_page(folder, listed, synthetic)
@@ -146,18 +162,19 @@ def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path) -> b
     if extractor.recipe is None:
         remedy = "The model was trained on bags from elsewhere. Encode this slide as they were."
         raise bad_input("a bag", "a slide", remedy, row["file"])
-    key, first_key = extractor.key(row), extractor.slide_key(first_identity(row))
+    key, earlier_keys = extractor.key(row), extractor.earlier_keys(row)
     journal = bag.with_name(f"{key}.journal")
     bag.parent.mkdir(parents=True, exist_ok=True)
     # Two runs must not write into one journal.
     with FileLock(lock := journal.with_suffix(".lock")):
         try:
-            present = [path for path in (bag, bag.with_name(f"{first_key}.h5")) if path.exists()]
+            present = [path for path in (bag, *(bag.with_name(f"{own}.h5") for own in earlier_keys)) if path.exists()]
             bags = {read_header(path).attributes.get("key"): path for path in present}
+            earlier = next((bags[own] for own in earlier_keys if own in bags), None)
             is_new = bags.get(key) != bag and encode_slide(
                 slide_input(row),
                 extractor.recipe,
-                Destination(bag, picture, journal, key, row["file_sha256"], bags.get(first_key)),
+                Destination(bag, picture, journal, key, row["file_sha256"], earlier),
             )
             # A run that was killed just after it wrote the bag has left the journal.
             journal.unlink(missing_ok=True)
@@ -173,7 +190,7 @@ def bag_of(entry: Entry) -> Path:
 
 def kind_of(entry: Entry) -> BagKind:
     """Return how the entry's bag was made."""
-    return BagKind(**entry.facts["kind"])
+    return BagKind.stored(entry.facts["kind"])
 
 
 def joined_features(bags: list[Path]) -> Floats:
@@ -182,9 +199,11 @@ def joined_features(bags: list[Path]) -> Floats:
 
 
 def tile_counts(inputs: Inputs[Floats]) -> pd.DataFrame:
-    """Return each usable case's numbers of tiles."""
+    """Return each usable case's numbers of tiles, and what was left out of each of its slides."""
     counts = [[sum(e.facts[name] for e in entries) for name in TILE_COUNTS] for entries in inputs.by_case.values()]
-    return pd.DataFrame(counts, pd.Index(list(inputs.by_case), dtype=str), list(TILE_COUNTS), dtype="Int64")
+    table = pd.DataFrame(counts, pd.Index(list(inputs.by_case), dtype=str), list(TILE_COUNTS), dtype="Int64")
+    left_out = [" | ".join(filter(None, (e.facts.get("left_out") for e in own))) for own in inputs.by_case.values()]
+    return table.assign(left_out=pd.Index(left_out, dtype=str))
 
 
 def sampled_tiles(inputs: Inputs[Floats]) -> pd.DataFrame:

@@ -13,11 +13,11 @@ _HERE = "mastos.pathology.subtype"
 
 
 def write_quality_page(store: Path, listed: pd.DataFrame, synthetic: bool) -> None:
-    """Write the page of each slide's tissue and tiles. Failed and damaged slides come first."""
+    """Write the page of each slide's tissue and tiles. Unusable and damaged slides come first."""
     slides = listed.to_dict("records")
     for slide in slides:
         slide["picture"] = name if (store / (name := f"{slide['key']}.qc.jpg")).exists() else ""
-    slides.sort(key=lambda slide: (not slide["reason"], slide["unreadable_tiles"] == "0"))
+    slides.sort(key=lambda slide: (not slide["reason"], slide["unreadable_tiles"] == "0", not slide["left_out"]))
     pages.write_page(store / "index.html", f"{_HERE}:slide_quality.html", slides=slides, synthetic=synthetic)
 
 

@@ -43,7 +43,7 @@ class SlideSubtype(SlideTask[Params, Floats]):
     source = "H&E slides"
     path_columns = ("file", "region", "slide_file")
     input_columns = (*SlideTask.input_columns, "encoder")
-    writes = describes = ("tiles", "unreadable_tiles")
+    writes = describes = ("tiles", "unreadable_tiles", "left_out")
     feature_params = ("encoder", "tiles")
     preparation, store, results_store, explanations = "encoder", "bags", "bags", "attention"
     params_file = Path(__file__).with_name("defaults") / "params.yaml"

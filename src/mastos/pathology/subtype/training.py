@@ -13,7 +13,7 @@ from mastos.core.errors import bad_input
 from mastos.core.weights import write_weights
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION
 from mastos.pathology.subtype.bags.encoding import SlideRecipe
-from mastos.pathology.subtype.bags.kind import BagKind
+from mastos.pathology.subtype.bags.kind import AS_STORED, BagKind
 from mastos.pathology.subtype.extraction import bag_of, joined_features, kind_of, tile_counts
 from mastos.pathology.subtype.inputs import one_kind
 from mastos.pathology.subtype.mil.aggregators import find_aggregator
@@ -59,12 +59,14 @@ def fit(workspace: Workspace[Params], inputs: Inputs[Floats], recipe: SlideRecip
             for name in recipe.card.files:
                 shutil.copyfile(recipe.folder / name, folder / name)
 
+    # New slides are read as the bags' were, also where release 0.1.0 made those.
+    version = 1 if kind.colours == AS_STORED else ALGORITHM_VERSION
     answers = Answers.of_classes(result.probabilities, inputs.by_case, params.classes)
     return Fitted(
         f"{_description(result)}, on {kind}",
         write_files,
         replace(answers, values=answers.values.join(tile_counts(inputs))),
-        preprocessing={"algorithm_version": ALGORITHM_VERSION, "bags": kind.model_dump()},
+        preprocessing={"algorithm_version": version, "bags": kind.model_dump()},
         history=_history(result, bags.labels, fold),
         curves=result.curves,
     )

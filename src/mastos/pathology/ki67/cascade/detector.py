@@ -29,6 +29,7 @@ class Cascade:
     classes: NucleusClassifier
     thresholds: tuple[float, float] = (FAINTEST, FAINTEST)
     """The least confidence of a positive nucleus, and of a negative one."""
+    nucleus_um: float | None = None
     finds: str = "tumour nuclei"
 
     @property

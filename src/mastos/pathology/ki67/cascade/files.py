@@ -20,7 +20,7 @@ from mastos.pathology.ki67.cascade.region import RegionFinder
 from mastos.pathology.ki67.cascade.scnet import SCNet
 from mastos.pathology.ki67.cascade.settings import KNetSettings, OnBackbone, PSViTSettings, SCNetSettings, Training
 from mastos.pathology.ki67.learning.pyramid import pretrained_backbone, pyramid_backbone
-from mastos.pathology.ki67.nuclei.patches import Patch
+from mastos.pathology.ki67.nuclei.patches import Patch, usual_nucleus_um
 
 _CARD = "cascade.json"
 
@@ -81,10 +81,11 @@ def join(networks: Path, seed: int, folder: Path, patches: Sequence[Patch]) -> N
     for part in PARTS:
         shutil.copytree(networks / part.name / folder.name, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     cascade = Cascade(*(part.read(folder) for part in PARTS)).calibrated(patches, seed)
-    write_json(folder / _CARD, {"thresholds": cascade.thresholds})
+    write_json(folder / _CARD, {"thresholds": cascade.thresholds, "nucleus_um": usual_nucleus_um(patches)})
 
 
 def read_cascade(folder: Path) -> Cascade:
     """Return the stored cascade as a detector."""
     region, nuclei, classes = (part.read(folder) for part in PARTS)
-    return Cascade(region, nuclei, classes, tuple(read_json(folder / _CARD)["thresholds"]))
+    card = read_json(folder / _CARD)
+    return Cascade(region, nuclei, classes, tuple(card["thresholds"]), card.get("nucleus_um"))

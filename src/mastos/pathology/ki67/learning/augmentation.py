@@ -58,7 +58,7 @@ class RandStain(transforms.Randomizable):  # type: ignore[misc]
         strength = float(self.R.choice(_STRENGTHS))
         amounts = (strength * torch.tensor([0.3, 0.15, 0.3]) * drawn(1, 3)).exp()
         mix = (self.stains + strength * drawn(0.04, 3, 3)) * amounts @ self.stains.inverse()
-        lamp = strength * (drawn(0.025, 3, 1, 1) + drawn(0.05, 1, 1, 1))
+        lamp = strength * (drawn(0.015, 3, 1, 1) + drawn(0.025, 1, 1, 1))
         density = -((sample[IMAGE] + 8) / 238).log()
         gamma = (strength * drawn(0.08, 1)).exp().item()
         changed = torch.einsum("ij,jhw->ihw", mix.to(device), density) * gamma + lamp.to(device)
@@ -71,7 +71,7 @@ def augmentation(crop_px: int, seed: int) -> transforms.Compose:
     return transforms.Compose(
         [
             # First, as it darkens the edges, which the crop then loses.
-            transforms.RandGaussianSmoothd(IMAGE, (0.3, 1.2), (0.3, 1.2), prob=0.15),
+            transforms.RandGaussianSmoothd(IMAGE, (0.3, 1.8), (0.3, 1.8), prob=0.15),
             transforms.OneOf(
                 [
                     transforms.RandAffined(_BOTH, (crop_px, crop_px), prob=1, **turn),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -115,8 +115,20 @@ class Detector(Protocol):
         """The scale that it takes windows at."""
 
     @property
+    def nucleus_um(self) -> float | None:
+        """The size of the nuclei that it knows best, which a slide's are brought to. None leaves them as they are."""
+
+    @property
     def finds(self) -> str:
         """What it counts: `tumour nuclei`, or `all nuclei`."""
 
     def __call__(self, pixels: Array, glass: Floats) -> Found:
         """Find the nuclei in RGB pixels, given the colour of the glass. Several threads may call it at once."""
+
+
+@runtime_checkable
+class Averaging(Protocol):
+    """A detector that can trade time for steadiness."""
+
+    def averaging(self) -> Detector:
+        """Return the slower detector, whose cells depend less on chance."""

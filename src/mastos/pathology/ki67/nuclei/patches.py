@@ -1,7 +1,7 @@
 """Training patches: pieces of an annotated slide at a model's scale, with what is known of each pixel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,11 +12,12 @@ from shapely.geometry.base import BaseGeometry
 from mastos.core.arrays import Array, Bools
 from mastos.pathology.ki67.nuclei.annotations import Annotations
 from mastos.pathology.ki67.nuclei.cells import UNCERTAIN_UM, Cells
+from mastos.pathology.ki67.nuclei.staining import corrected
 from mastos.pathology.slides.region import rasterise, region_mask
 from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.source import Box
 from mastos.pathology.slides.tiles import downsample_to
-from mastos.pathology.slides.tissue import find_tissue
+from mastos.pathology.slides.tissue import Tissue, find_tissue
 from mastos.stats.detection import near
 
 _SIDE_UM = 256
@@ -35,6 +36,8 @@ class Patch:
     tumour: Bools
     outlined: Bools
     """Where `tumour` is known."""
+    nucleus_um: float = math.nan
+    """The size of its slide's nuclei, as `Staining` has it."""
 
     @property
     def own_cells(self) -> Cells:
@@ -47,14 +50,26 @@ class Patch:
         return found[found.on(self.counted) & ~near(found.xy, doubtful.xy, UNCERTAIN_UM / mpp)]
 
 
+def usual_nucleus_um(patches: Sequence[Patch]) -> float | None:
+    """Return the size of nuclei that a detector learns from these patches, to a tenth of a µm."""
+    sizes = np.array([patch.nucleus_um for patch in patches if len(patch.cells)])
+    return round(float(np.nanmedian(sizes)), 1) if np.isfinite(sizes).any() else None
+
+
 def patches_of(slide: Slide, marks: Annotations, mpp: float) -> Iterator[Patch]:
-    """Yield patches over all counted areas and, where tumour is outlined beyond them, a sample in and outside it."""
+    """Yield patches over all counted areas and, where tumour is outlined beyond them, a sample in and outside it.
+
+    Their colours are corrected as a slide's are for counting.
+    """
     slide.require_detail(mpp)
-    scale = downsample_to(slide, mpp)
+    tissue = find_tissue(slide, eosin=False)
+    marked = region_mask(marks.counted | marks.tumour, tissue.overview) & tissue.mask
+    seen = corrected(tissue, marked if marked.any() else tissue.mask)
+    slide, scale = seen.slide, downsample_to(slide, mpp)
     side = round(_SIDE_UM / mpp)
     boxes = [box for area in shapely.get_parts(marks.counted) if area.area for box in _cover(area, scale, side)]
     if (rest := marks.outlined.difference(marks.counted)).area > 0.05 * marks.outlined.area:
-        boxes += _sample(slide, marks, rest, scale, side)
+        boxes += _sample(slide, tissue, marks, rest, scale, side)
     for x, y, width, height in dict.fromkeys(boxes):
         box = Box(slide.bounds.x + x * scale, slide.bounds.y + y * scale, width * scale, height * scale)
         if (pixels := slide.read(box, (width, height))) is None:
@@ -64,7 +79,7 @@ def patches_of(slide: Slide, marks: Annotations, mpp: float) -> Iterator[Patch]:
         cells = marks.cells.moved(1 / scale).moved(1, (-x, -y))
         # A nucleus whose centre is just outside still shows.
         shows = (np.abs(cells.xy - (width / 2, height / 2)) < (width / 2 + 16, height / 2 + 16)).all(axis=1)
-        yield Patch(pixels, cells[shows], counted | outlined & ~tumour, tumour, outlined)
+        yield Patch(pixels, cells[shows], counted | outlined & ~tumour, tumour, outlined, seen.staining.nucleus_um)
 
 
 def _cover(area: BaseGeometry, scale: float, side: int) -> list[_Window]:
@@ -81,8 +96,9 @@ def _cover(area: BaseGeometry, scale: float, side: int) -> list[_Window]:
     ]
 
 
-def _sample(slide: Slide, marks: Annotations, rest: BaseGeometry, scale: float, side: int) -> list[_Window]:
-    tissue = find_tissue(slide, eosin=False)
+def _sample(
+    slide: Slide, tissue: Tissue, marks: Annotations, rest: BaseGeometry, scale: float, side: int
+) -> list[_Window]:
     tumour, free = region_mask(marks.tumour, tissue.overview), tissue.mask & region_mask(rest, tissue.overview)
     extent = np.array(slide.bounds.size) // scale
     size, random, boxes = np.minimum(extent, side), np.random.default_rng(0), []

@@ -1,9 +1,11 @@
 """Pictures of counted nuclei."""
 
 import numpy as np
+from PIL import ImageFont
 
 from mastos.core.arrays import Bools
 from mastos.pathology.ki67.nuclei.cells import Cells
+from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.ki67.nuclei.statistics import HotSpot, Squares
 from mastos.pathology.slides.pictures import BLACK, BLUE, GREEN, VERMILION, Canvas
 from mastos.pathology.slides.tiles import Tiles
@@ -37,6 +39,13 @@ def draw_hot_spot(canvas: Canvas, spot: HotSpot | None) -> None:
             reach = max(radius, 5) + width / 2
             canvas.draw.ellipse((x - reach, y - reach, x + reach, y + reach), outline=colour, width=width)
         canvas.explain(f"hot spot {spot.score:.0f}%", BLACK)
+
+
+def draw_pieces(canvas: Canvas, pieces: list[Piece]) -> None:
+    """Write its own score on each piece of tissue, if there are several."""
+    style = {"font": ImageFont.load_default(16), "anchor": "mm", "stroke_width": 3, "stroke_fill": "white"}
+    for piece in pieces if len(pieces) > 1 else []:
+        canvas.draw.text((piece.x * canvas.zoom, piece.y * canvas.zoom), f"{piece.score:.1f}%", "black", **style)
 
 
 def draw_local_scores(canvas: Canvas, squares: Squares) -> None:

@@ -33,6 +33,7 @@ from mastos.pathology.slides.rows import image_title
 from mastos.pathology.slides.tiles import downsample_to
 from mastos.pathology.slides.viewer import OpenSlide
 from mastos.stats.detection import near
+from mastos.study.store import WITHHELD
 from mastos.view.edits import AddCell, Area, ChangeCell, Request, Sign
 from mastos.view.images import Layer, mask_layer, shape
 from mastos.view.journal import Event, Reviewer
@@ -146,6 +147,7 @@ class Ki67Viewer(Viewer[OpenSlide]):
                 tally["model_cells"] += len(state.model.cells)
         positive, negative = (int(float(case.answer[f"{kind}_cells"] or 0)) for kind in ("positive", "negative"))
         differs = (positive, positive + negative) != (tally["model_positive"], tally["model_cells"])
+        differs &= case.answer["status"] != WITHHELD
         return super().details(case) | {"tally": tally, "earlier_model": self.reviewer.aided and differs}
 
     def correct(self, picture: Picture, request: Request) -> tuple[Facts, str]:

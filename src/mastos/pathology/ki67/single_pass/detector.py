@@ -1,7 +1,8 @@
 """The single-pass network as a detector: from its maps to cells and a tumour region."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import ndimage, special
@@ -26,13 +27,27 @@ class SinglePassDetector:
     """The least height of a positive centre, and of a negative one."""
     within_tumour: bool = False
     """Whether it learnt from drawn outlines, so that its region can overrule its centres."""
+    nucleus_um: float | None = None
     finds: str = "tumour nuclei"
+    averages: bool = False
+    """Whether it looks at four turns and mirror images of each picture."""
+
+    def averaging(self) -> Self:
+        """Return the detector that takes four times as long, and whose cells depend less on chance."""
+        return replace(self, averages=True)
 
     def maps(self, pixels: Array) -> Floats:
         """Return the centre, class and tumour maps as logits."""
+        if not self.averages:
+            return self._maps(pixels)
+        # With even sides, the maps of all views lie on one grid.
+        even = np.pad(pixels, ((0, len(pixels) % STRIDE), (0, pixels.shape[1] % STRIDE), (0, 0)), "edge")
+        return np.mean([_turned(self._maps(_turned(even, view, (0, 1))), view, (1, 2)) for view in range(4)], axis=0)
+
+    def _maps(self, pixels: Array) -> Floats:
         height, width = pixels.shape[:2]
         padded = np.pad(pixels, ((0, -height % 16), (0, -width % 16), (0, 0)), "symmetric")
-        return self.logits(padded[None])[0, :, : -(-height // STRIDE), : -(-width // STRIDE)]
+        return self.logits(np.ascontiguousarray(padded)[None])[0, :, : -(-height // STRIDE), : -(-width // STRIDE)]
 
     def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
         maps, pixel_um = self.maps(pixels), STRIDE * self.mpp
@@ -45,6 +60,12 @@ class SinglePassDetector:
         cells = Cells.of(xy, kinds, height)
         kept = height >= np.where(positive, *self.thresholds)
         return Found(cells[kept & tumour[y, x] if self.within_tumour else kept], tumour)
+
+
+def _turned(values: Array, view: int, axes: tuple[int, int]) -> Array:
+    """Return one of four views, each of which undoes itself: as it is, upside down, and mirrored on either diagonal."""
+    values = np.flip(values, axes) if view % 2 else values
+    return np.swapaxes(values, *axes) if view > 1 else values
 
 
 def _summits(heights: Floats, x: Array, y: Array) -> Floats:

@@ -8,7 +8,7 @@ from mastos.core.arrays import Array, Floats
 from mastos.core.files import read_json, write_json
 from mastos.core.graphs import Graph
 from mastos.core.weights import read_weights, restore, weights_of, write_weights
-from mastos.pathology.ki67.nuclei.patches import Patch
+from mastos.pathology.ki67.nuclei.patches import Patch, usual_nucleus_um
 from mastos.pathology.ki67.settings import NETWORK_FILES, SinglePassSettings
 from mastos.pathology.ki67.single_pass.detector import SinglePassDetector
 
@@ -29,7 +29,7 @@ def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, pat
     detector = train(network := SinglePass(backbone), patches, settings, seed)
     graph, precision = graph_of(network.cpu(), detector, patches, settings.precision, seed)
     stated = {"mpp": detector.mpp, "thresholds": detector.thresholds, "within_tumour": detector.within_tumour}
-    write_json(folder / _CARD, card | stated | {"precision": precision})
+    write_json(folder / _CARD, card | stated | {"nucleus_um": usual_nucleus_um(patches), "precision": precision})
     write_weights(folder / _WEIGHTS, weights_of(network))
     if graph:
         (folder / _GRAPH).write_bytes(graph)
@@ -39,7 +39,8 @@ def read_detector(folder: Path) -> SinglePassDetector:
     """Return the stored network as a detector, which on a CPU runs its graph."""
     card, graph = read_json(folder / _CARD), folder / _GRAPH
     logits = Graph(graph.read_bytes()) if graph.exists() and not compute.gpus() else in_pytorch(folder)
-    return SinglePassDetector(logits, card["mpp"], tuple(card["thresholds"]), card["within_tumour"])
+    thresholds, nucleus_um = tuple(card["thresholds"]), card.get("nucleus_um")
+    return SinglePassDetector(logits, card["mpp"], thresholds, card["within_tumour"], nucleus_um)
 
 
 def in_pytorch(folder: Path) -> Callable[[Array], Floats]:

@@ -1,5 +1,6 @@
 """Training the single-pass network on random crops, and setting its thresholds."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,9 +21,10 @@ from mastos.pathology.ki67.settings import SinglePassSettings
 from mastos.pathology.ki67.single_pass.detector import STRIDE, SinglePassDetector
 from mastos.pathology.ki67.single_pass.network import InPyTorch, SinglePass
 
-_PASSES, _STEPS = 42, (400, 20_000)
+_PASSES, _STEPS = 50, (400, 20_000)
 _WEIGHTS = (15.0, 0.3, 0.15)
 _HIGHEST_THRESHOLD = 0.5
+_MOST_ZOOM, _ZOOMED_SHARE = 1.45, 0.5
 
 
 def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSettings, seed: int) -> SinglePassDetector:
@@ -47,12 +49,15 @@ def _batches(patches: Sequence[Patch], survey: Survey, settings: SinglePassSetti
     def prepare(patch: Patch) -> Tensor:
         maps = np.concatenate([patch.pixels.transpose(2, 0, 1), targets_of(patch, settings.mpp)])
         # Mirrored, so that the edges are drawn as often as the middle.
-        margins = [(0, 0), *((max(room // 4, -(-(room - side) // 2)),) * 2 for side in maps.shape[1:])]
+        widest = math.ceil(room * _MOST_ZOOM)
+        margins = [(0, 0), *((max(room // 4, -(-(widest - side) // 2)),) * 2 for side in maps.shape[1:])]
         return torch.from_numpy(np.pad(maps, margins, "symmetric").astype(np.float16))
 
     def crop(maps: Tensor) -> tuple[Tensor, Tensor]:
-        y, x = (random.integers(side - room + 1) for side in maps.shape[1:])
-        image, targets = maps[:, y : y + room, x : x + room].float().tensor_split([3])
+        cut = round(room * _MOST_ZOOM ** random.uniform(-1, 1)) if random.random() < _ZOOMED_SHARE else room
+        y, x = (random.integers(side - cut + 1) for side in maps.shape[1:])
+        piece = functional.interpolate(maps[None, :, y : y + cut, x : x + cut].float(), (room, room), mode="bilinear")
+        image, targets = piece[0].tensor_split([3])
         sample = augment({IMAGE: image, TARGETS: targets})
         return sample[IMAGE][None], sample[TARGETS][None]
 

@@ -9,12 +9,15 @@ from mastos.core.files import read_json
 from mastos.core.graphs import Precision
 from mastos.core.hashing import hash_value
 from mastos.core.settings import Settings, validate
-from mastos.pathology.subtype.bags.kind import MASTOS, BagKind
+from mastos.pathology.subtype.bags.kind import AS_STORED, MASTOS, BagKind
 from mastos.pathology.subtype.bags.recipes import choose_recipe
 from mastos.pathology.subtype.settings import EncoderSettings, Pooling, TileSettings
 
-ALGORITHM_VERSION = 1
-"""Raise it when a slide would give another bag, and keep the earlier way for a `SlideRecipe` of an earlier version."""
+ALGORITHM_VERSION = 2
+"""Raise it when a slide would give another bag, and keep the earlier way for a `SlideRecipe` of an earlier version.
+
+Version 1 corrects no colours, and leaves out only the plainest pen.
+"""
 CARD_FILE, WEIGHTS_FILE, GRAPH_FILE = "encoder.json", "encoder.safetensors", "encoder.onnx"
 
 # At their defaults these are no part of an identity, which is then that of a card without them.
@@ -60,9 +63,12 @@ class EncoderCard(Settings):
     def kind(self, tiles: TileSettings, version: int) -> BagKind:
         """Return the kind of the bags that it makes of such tiles, under this version of the tiling."""
         apart = ("weights_sha256", "precision", "graph_sha256")
-        recipe = hash_value([version, {name: value for name, value in self.identity.items() if name not in apart}])
+        # Versions 1 and 2 give a tile the same features unless its colours are corrected, which `colours` records.
+        tiling = max(version - 1, 1)
+        recipe = hash_value([tiling, {name: value for name, value in self.identity.items() if name not in apart}])
         known = {"features": self.features, "weights_sha256": self.weights_sha256, "recipe_sha256": recipe}
         known["graph_sha256"] = self.graph_sha256 if self.precision == "int8" else None
+        known["colours"] = AS_STORED if version == 1 else None
         return _kind(self.title, self.precision, tiles, self.tile_px).model_copy(update=known)
 
 

@@ -7,26 +7,30 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from PIL import Image
 
 from mastos.core import compute, job
-from mastos.core.arrays import Array, Bools, Floats
-from mastos.core.errors import InputError, MachineError, bad_input
+from mastos.core.arrays import Array, Floats
+from mastos.core.errors import InputError, MachineError, Problem, bad_input
 from mastos.core.progress import progress
 from mastos.core.workers import prefetched
+from mastos.pathology.slides.artefacts import BLUR
+from mastos.pathology.slides.focus import blur_px
 from mastos.pathology.slides.opening import SlideInput
 from mastos.pathology.slides.pictures import backdrop, draw_qc
 from mastos.pathology.slides.region import read_region, region_mask
 from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.stain import Stain, eosin_share, macenko_matrix, optical_density
 from mastos.pathology.slides.tiles import Tiles, downsample_to, tiles_over
-from mastos.pathology.slides.tissue import find_tissue
+from mastos.pathology.slides.tissue import find_tissue, in_words
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION, EncoderCard
 from mastos.pathology.subtype.bags.files import read_features, read_header, read_tiles, write_bag
 from mastos.pathology.subtype.bags.graph_encoder import GraphEncoder
-from mastos.pathology.subtype.bags.kind import BagKind
+from mastos.pathology.subtype.bags.kind import CORRECTED, UNCHANGED, BagKind
 from mastos.pathology.subtype.settings import TileSettings
 
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
+_MOST_BLUR_UM, _MOST_BLURRED_SHARE = 2.0, 0.5
 _TILES_FOR_STAIN = 64
 _LEAST_EOSIN = 0.08
 _MOST_BYTES_A_BATCH, _MOST_BYTES_AHEAD = 2**25, 2**30
@@ -43,7 +47,7 @@ class Destination:
     key: str
     slide_sha256: str
     earlier: Path | None = None
-    """A bag of this slide by this recipe, whose region or scale was read otherwise. It serves if the tiles agree."""
+    """A bag of this slide by this recipe, which an earlier release made. Its tiles need no encoding again."""
 
 
 @dataclass(frozen=True)
@@ -95,75 +99,103 @@ def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
         raise MachineError(str(error)) from None
 
 
+class BlurredError(InputError):
+    """A slide that could be read, of which too little is in focus."""
+
+
 def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> bool:
-    """Write the slide's bag and its quality-control picture. Return whether its tiles had to be encoded."""
+    """Write the slide's bag and its quality-control picture. Return whether any tile had to be encoded."""
     settings = recipe.tiles
-    with given.open() as slide:
-        slide.require_detail(settings.mpp)
-        tissue = find_tissue(slide)
-        overview = tissue.overview
+    with given.open() as opened:
+        opened.require_detail(settings.mpp)
+        tissue = find_tissue(opened, checks=recipe.version > 1)
+        slide, overview = tissue.slide, tissue.overview
         if (
             tissue.mask.any()
             and eosin_share(optical_density(overview.pixels[tissue.mask], tissue.glass)) < _LEAST_EOSIN
         ):
-            raise bad_input(
-                "an H&E slide", "hardly any eosin, as in immunohistochemistry", "Check its stain.", given.file
-            )
+            found = "hardly any eosin, as in immunohistochemistry"
+            raise bad_input("an H&E slide", found, "Check its stain.", given.file)
         region = region_mask(read_region(given.region, slide), overview) if given.region else None
         # What is under a damaged tile is unknown, so it is tried, and counted as lost.
         wanted = (tissue.mask | overview.damaged) & (True if region is None else region)
         side = round(recipe.tile_px * downsample_to(slide, settings.mpp))
         tiles = tiles_over(wanted, tissue.marks, overview, side, settings.min_tissue)
-        count = len(tiles.corners)
-        earlier = _taken_over(out.earlier, slide, tiles)
-        features, read = earlier or _features(slide, tiles, tissue.glass, recipe, out.journal)
-        draw_qc(tissue, region, tiles, read, backdrop(slide, overview)).save(out.picture, given.synthetic)
-    if not count:
+        earlier = _earlier_features(out.earlier, slide, tiles, recipe)
+        features = _features(slide, tiles, tissue.glass, recipe, out.journal, earlier)
+        read, blurred = ~np.isnan(features[:, 0]), np.isinf(features[:, 0])
+        tissue = tissue.without({BLUR: tissue.mask & tiles[blurred].on(overview)})
+        picture = draw_qc(tissue, region, tiles[~blurred], read[~blurred], backdrop(slide, overview))
+        picture.save(out.picture, given.synthetic)
+    left_out = in_words(tissue.shares(region))
+    if not (count := len(tiles.corners)):
         where = " inside the region" if given.region else ""
         found = f"none{where} that fills {settings.min_tissue:.0%} of a tile of {side * slide.mpp:.0f} µm"
+        found += f" (left out: {left_out})" if left_out else ""
         raise bad_input("stained tissue", found, "See its quality-control picture.", given.file)
     if (lost := count - int(read.sum())) == count or lost > max(_ALWAYS_TOLERATED, _MOST_LOST_SHARE * count):
         # The journal stays, so that the next run fails as fast as it finds the tissue.
         raise bad_input("a readable slide", f"{lost} of {count} tiles damaged", "Copy or scan it again.", given.file)
+    if blurred.sum() > _MOST_BLURRED_SHARE * read.sum():
+        found = f"{blurred.sum()} of {read.sum()} tiles blurred"
+        raise BlurredError(Problem("a slide that is mostly in focus", found, "Scan it again.", given.file))
     facts = {"key": out.key, "slide_mpp": slide.mpp, "unreadable_tiles": lost, "synthetic": given.synthetic}
     facts |= {"slide_sha256": out.slide_sha256, "bounds": list(slide.bounds), "qupath_image": list(slide.qupath_image)}
     facts |= {"core": slide.core} if slide.core else {}
     facts |= {"recipe": recipe.card.recipe} if recipe.card.recipe else {}
-    write_bag(out.bag, features, np.flatnonzero(read), tiles, recipe.kind, facts)
+    if recipe.version > 1:
+        facts |= {"colours": CORRECTED if slide.recolourings else UNCHANGED, "left_out": left_out}
+    kept = np.flatnonzero(read & ~blurred)
+    write_bag(out.bag, features, kept, tiles, recipe.kind, facts)
     out.journal.unlink(missing_ok=True)
-    return earlier is None
+    return not earlier.keys() >= set(kept.tolist())
 
 
-def _taken_over(bag: Path | None, slide: Slide, tiles: Tiles) -> tuple[Array, Bools] | None:
-    """Return what `_features` would, if an earlier bag was made of exactly these tiles."""
-    if bag is None or (stored := read_tiles(bag, slide.mpp)) is None:
-        return None
-    recorded, corners = read_header(bag).attributes, set(map(tuple, stored.corners.tolist()))
-    read = np.array([tuple(corner) in corners for corner in tiles.corners.tolist()], bool)
-    same_scale = (stored.side, recorded["slide_mpp"]) == (tiles.side, slide.mpp)
-    if (
-        not same_scale
-        or (~read).sum() != recorded["unreadable_tiles"]
-        or not np.array_equal(tiles.corners[read], stored.corners)
-    ):
-        return None
-    features = read_features(bag)
-    return features[np.cumsum(read) - 1], read
+def _earlier_features(bag: Path | None, slide: Slide, tiles: Tiles, recipe: SlideRecipe) -> dict[int, Floats]:
+    """Return the features that an earlier bag has of any of these tiles, by the tile's number."""
+    if bag is None or slide.recolourings or (stored := read_tiles(bag, slide.mpp)) is None:
+        return {}
+    same_scale = (stored.side, read_header(bag).attributes["slide_mpp"]) == (tiles.side, slide.mpp)
+    # Macenko's normalisation is fitted to the slide's tiles and its glass.
+    same_stain = recipe.tiles.stain == "none" or (recipe.version == 1 and np.array_equal(stored.corners, tiles.corners))
+    if not (same_scale and same_stain):
+        return {}
+    rows = dict(zip(map(tuple, stored.corners.tolist()), read_features(bag), strict=True))
+    return {number: rows[corner] for number, corner in enumerate(map(tuple, tiles.corners.tolist())) if corner in rows}
 
 
-def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, journal: Path) -> tuple[Array, Bools]:
-    """Return a row for each tile, on disk, and which of them could be read. The others are NaN."""
+def _is_blurred(tile: Array, mpp: float) -> bool:
+    """Return whether nuclei could not be told apart in a tile. It is shrunk first, which takes out JPEG's edges."""
+    step = max(1, min(round(_MOST_BLUR_UM / mpp), len(tile) // 16))
+    blur = blur_px(np.asarray(Image.fromarray(tile).reduce(step)), len(tile)).item()
+    if np.isnan(blur):
+        return bool(np.isnan(blur_px(tile, len(tile)).item()))
+    return blur > max(_MOST_BLUR_UM / (step * mpp), 1)
+
+
+def _features(
+    slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, journal: Path, earlier: dict[int, Floats]
+) -> Floats:
+    """Return a row for each tile, on disk. It is NaN for a tile that cannot be read, and infinite for a blurred one."""
     count, width, size = len(tiles.corners), recipe.card.features, (recipe.tile_px,) * 2
     if not count:
-        return np.zeros((0, width)), np.zeros(0, bool)
+        return np.zeros((0, width))
 
     def read(index: int) -> Array | None:
         return slide.read(tiles.box(index), size)
 
-    def begin(batch: range) -> tuple[list[bool], Any]:
-        stack = [read(index) for index in batch]
-        whole = [tile for tile in stack if tile is not None]
-        return [tile is not None for tile in stack], encoder.begin(np.stack(whole), stain) if whole else None
+    def begin(batch: range) -> tuple[Floats, list[int], Any]:
+        rows, waiting = np.full((len(batch), width), np.nan, np.float32), {}
+        for place, index in enumerate(batch):
+            if (tile := read(index)) is None:
+                continue
+            if recipe.version > 1 and _is_blurred(tile, recipe.tiles.mpp):
+                rows[place] = np.inf
+            elif index in earlier:
+                rows[place] = earlier[index]
+            else:
+                waiting[place] = tile
+        return rows, list(waiting), encoder.begin(np.stack(list(waiting.values())), stain) if waiting else None
 
     encoder = job.loaded(recipe.card.identity, partial(_load_encoder, recipe.card, recipe.folder))
     stain = _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
@@ -176,14 +208,12 @@ def _features(slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, jo
         stream.truncate(4 * width * done)
         batches = [range(start, min(start + step, count)) for start in range(done, count, step)]
         with prefetched(begin, batches, threads) as begun:
-            for readable, own in progress(begun, "tiles", count, done, size=lambda entry: len(entry[0])):
-                rows = np.full((len(readable), width), np.nan, np.float32)
-                if any(readable):
-                    rows[readable] = encoder.finish(own)
+            for rows, waiting, own in progress(begun, "tiles", count, done, size=lambda entry: len(entry[0])):
+                if waiting:
+                    rows[waiting] = encoder.finish(own)
                 stream.write(rows.tobytes())
                 stream.flush()
-    features = np.memmap(journal, np.float32, "r", shape=(count, width))
-    return features, ~np.isnan(features[:, 0])
+    return np.memmap(journal, np.float32, "r", shape=(count, width))
 
 
 def _stain(slide: Slide, read: Callable[[int], Array | None], count: int, glass: Floats) -> Stain:

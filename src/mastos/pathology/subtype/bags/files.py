@@ -14,7 +14,7 @@ from mastos.core.errors import bad_input, require_file
 from mastos.core.files import atomic
 from mastos.core.raster import decoding
 from mastos.pathology.slides.tiles import Tiles
-from mastos.pathology.subtype.bags.kind import MASTOS, TRIDENT, UNRECORDED, BagKind
+from mastos.pathology.subtype.bags.kind import AS_STORED, MASTOS, TRIDENT, UNCHANGED, UNRECORDED, BagKind
 
 FORMAT_VERSION = 1
 _SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
@@ -131,6 +131,7 @@ def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float |
     tile_um = _stamp_tile_um(stated) if tool == "STAMP" else mpp and mpp * (tile_px or stated.get("tile_px", 256))
     if not tile_um and slide_mpp and coords is not None and (side := _side(coords[:], stated)):
         tile_um = side * slide_mpp
+    colours = stated.get("colours", AS_STORED)
     return BagKind(
         tool=tool,
         features=features,
@@ -144,6 +145,7 @@ def _kind(features: int, coords: Any, stated: dict[str, Any], slide_mpp: float |
         magnification=magnification,
         stain=stated.get("stain"),
         precision=stated.get("precision") if tool == MASTOS else None,
+        colours=colours if tool == MASTOS and colours != UNCHANGED else None,
     )
 
 

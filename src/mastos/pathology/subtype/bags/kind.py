@@ -6,6 +6,7 @@ from typing import Any
 from mastos.core.settings import Settings
 
 MASTOS, TRIDENT, UNRECORDED = "Mastos", "TRIDENT", "unrecorded"
+AS_STORED, CORRECTED, UNCHANGED = "as stored", "corrected", "unchanged"
 _SCALE_TOLERANCE = 0.1
 
 
@@ -27,6 +28,8 @@ class BagKind(Settings):
     precision: str | None = None
     graph_sha256: str | None = None
     """Of an int8 graph, whose rounding is part of the features."""
+    colours: str | None = None
+    """`corrected` by an ICC profile or a white balance, or `as stored` by release 0.1.0. None if none was needed."""
 
     @classmethod
     def stored(cls, fields: dict[str, Any]) -> "BagKind":
@@ -34,6 +37,8 @@ class BagKind(Settings):
 
         Those without `magnification` call any bare bag CLAM's, and give TRIDENT's nominal scale as if it were true.
         """
+        if "colours" not in fields and fields["tool"] == MASTOS:
+            return cls.model_validate(fields | {"colours": AS_STORED})
         if "magnification" not in fields and fields["tool"] == "CLAM":
             return cls.model_validate(fields | {"tool": UNRECORDED})
         if "magnification" not in fields and fields["tool"] == TRIDENT:
@@ -67,6 +72,7 @@ class BagKind(Settings):
             ("graph_sha256", "int8 graph"),
             ("tile_px", "tile size"),
             ("stain", "stain normalisation"),
+            ("colours", "the correction of colours, which release 0.1.0 did not make"),
         ):
             own, theirs = getattr(self, field), getattr(other, field)
             if None not in (own, theirs) and own != theirs:
