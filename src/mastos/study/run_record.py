@@ -15,7 +15,7 @@ from mastos.core.errors import bad_input
 from mastos.core.files import PARTIAL, alone_in, atomic, read_json, remove, write_json
 from mastos.core.hashing import hash_file
 from mastos.core.unversioned import keep_folder_out_of_git
-from mastos.study.store import FAILED, key_of
+from mastos.study.store import UNANSWERED, key_of
 from mastos.study.task import find_task
 
 FORMAT_VERSION = 1
@@ -67,7 +67,7 @@ def _what_would_be_lost(folder: Path, bundle: Bundle, rows: pd.DataFrame) -> str
     if read_json(folder / RECORD).get("predictions_sha256") != hash_file(folder / PREDICTIONS):
         return f"a {PREDICTIONS} that may have been edited"
     earlier = read_stored(folder / PREDICTIONS)
-    earlier = earlier[earlier["status"] != FAILED]
+    earlier = earlier[~earlier["status"].isin(UNANSWERED)]
     if (earlier["model"] != bundle.id).any():
         return f"those of another model, for {len(earlier)} cases"
     paths = find_task(bundle.card.task).path_columns

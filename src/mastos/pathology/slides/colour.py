@@ -24,8 +24,8 @@ def to_srgb(profile: bytes) -> Recolouring | None:
     """Return what an ICC profile asks for. That is None for sRGB and, as in viewers, for one that cannot be applied."""
     try:
         # Without its cache of the last pixel, a transform may be used by several threads.
-        options = {"inMode": "RGB", "outMode": "RGB", "flags": ImageCms.Flags.NOCACHE}
-        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), **options)
+        stated, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(stated, srgb, "RGB", "RGB", flags=ImageCms.Flags.NOCACHE)
     except ImageCms.PyCMSError:
         return None
     colours = np.mgrid[0:256:17, 0:256:17, 0:256:17].reshape(3, 1, -1).T.astype(np.uint8)

@@ -34,9 +34,9 @@ def find_ink(density: Floats, mpp: float, eosin: bool) -> Bools:
         brown = (blue > green) & (blue > 1.15 * red) & (blue > 0.25)
         murky = (red > 0.8 * green) & (blue > 0.7 * green) & (red > 1)
         strokes |= ndimage.grey_opening(brown | murky, across(56, mpp))
-    strokes |= _even_ink(red, green, blue, strokes, mpp)
     if eosin:
         strokes |= _ink_on_tissue(density, mpp)
+    strokes |= _even_ink(red, green, blue, strokes, mpp)
     return ndimage.maximum_filter(strokes, across(40, mpp)) if strokes.any() else strokes
 
 
@@ -69,13 +69,15 @@ def _even_ink(red: Floats, green: Floats, blue: Floats, known: Bools, mpp: float
     even = ndimage.grey_opening((roughness < 0.006 * total + 0.002) & (total > 0.5), size)
     if not even.any():
         return even
-    # Hyaline stroma and secretions can be even too, but they have a stain's colour and are no strokes.
+    # Hyaline stroma and secretions can be even too, but they have a stain's colour, are no strokes, and lie in tissue.
     like_a_stain = (blue < 0.7 * green) & (red < green) | (np.maximum(red, blue) < 0.4)
     pieces = Components.of(even)
     is_ink = (pieces.share_of(like_a_stain) < 0.5) | (pieces.length > 5 * pieces.thickness) & (
         pieces.length * mpp > 600
     )
-    even = pieces.where(is_ink | (pieces.share_of(ndimage.maximum_filter(known, size)) > 0))
+    blots = Components.of(total > 0.3)
+    alone = blots.where(blots.share_of(even) > 0.6)
+    even = pieces.where(is_ink | (pieces.share_of(alone | widened(known, size + 4)) > 0))
     # At its rim, ink fades or ends, which is not even.
     return ndimage.maximum_filter(even, size + 4) & (total > 0.1)
 

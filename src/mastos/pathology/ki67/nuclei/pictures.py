@@ -43,9 +43,10 @@ def draw_hot_spot(canvas: Canvas, spot: HotSpot | None) -> None:
 
 def draw_pieces(canvas: Canvas, pieces: list[Piece]) -> None:
     """Write its own score on each piece of tissue, if there are several."""
-    style = {"font": ImageFont.load_default(16), "anchor": "mm", "stroke_width": 3, "stroke_fill": "white"}
+    font = ImageFont.load_default(16)
     for piece in pieces if len(pieces) > 1 else []:
-        canvas.draw.text((piece.x * canvas.zoom, piece.y * canvas.zoom), f"{piece.score:.1f}%", "black", **style)
+        place, score = (piece.x * canvas.zoom, piece.y * canvas.zoom), f"{piece.score:.1f}%"
+        canvas.draw.text(place, score, "black", font, "mm", stroke_width=3, stroke_fill="white")
 
 
 def draw_local_scores(canvas: Canvas, squares: Squares) -> None:

@@ -95,15 +95,14 @@ def _counterstained(gain: float) -> Recolouring:
 
 
 def _staining(tissue: Tissue, wanted: Bools, zoom: float) -> Staining:
-    samples = [(*np.moveaxis(_amounts(pixels), 2, 0)[:2], usable) for pixels, usable in _samples(tissue, wanted, zoom)]
+    samples = [(_amounts(pixels), usable) for pixels, usable in _samples(tissue, wanted, zoom)]
     blue = np.concatenate([np.zeros(0), *(_without_dab(*sample) for sample in samples)])
     if not len(blue):
         return Staining()
     counterstain = max(float(np.percentile(blue, 99.5)), 0)
-    strength = max(counterstain, USUAL_COUNTERSTAIN / _MOST_GAIN)
-    energy = np.sum(
-        [_blob_energy(usable * (h.clip(0) / strength + d.clip(0) / _FULLY_BROWN)) for h, d, usable in samples], axis=0
-    )
+    per_nucleus = 1 / np.array([max(counterstain, USUAL_COUNTERSTAIN / _MOST_GAIN), _FULLY_BROWN], np.float32)
+    stains = (usable * (amounts[..., :2].clip(0) @ per_nucleus) for amounts, usable in samples)
+    energy = np.sum(list(map(_blob_energy, stains)), axis=0)
     if energy.max() < 1e-6:
         return Staining(counterstain)
     # Nests of cells are blobs too, so larger sizes count for less. The power picks out the peak.
@@ -136,9 +135,9 @@ def _samples(tissue: Tissue, wanted: Bools, zoom: float) -> list[tuple[Array, Bo
     return samples
 
 
-def _without_dab(haematoxylin: Floats, dab: Floats, usable: Bools) -> Floats:
+def _without_dab(amounts: Floats, usable: Bools) -> Floats:
     """Return the haematoxylin of the pixels away from DAB, whose darkest parts are black, and pass for both stains."""
-    blue, brown = ndimage.uniform_filter(haematoxylin, 3), ndimage.uniform_filter(dab, 3)
+    blue, brown = (ndimage.uniform_filter(amounts[..., stain], 3) for stain in (0, 1))
     # Some of a strong counterstain is taken for DAB, since no two laboratories' blue is the same.
     is_brown = (brown > _BROWN) & (brown > 0.25 * blue) | (blue + 2 * brown > _BLACK)
     # Bare glass is left out, so that it does not matter how much of it a sample shows.
