@@ -1,6 +1,6 @@
 """Finding what lies on or in a section and is no tissue: ink, folds, rims and captions.
 
-Each finder takes optical densities against the glass, as red, green and blue × rows × columns, and returns a mask.
+A `density` is against the glass, as red, green and blue × rows × columns.
 Colour alone cannot tell a fold from tumour, or a black line from DAB, so each also asks for a shape.
 """
 
@@ -9,6 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 from mastos.core.arrays import Array, Bools, Floats
+from mastos.pathology.slides.colour import WHITE
 from mastos.pathology.slides.ink import find_ink
 from mastos.pathology.slides.morphology import Components, across, widened
 from mastos.pathology.slides.slide import Overview, Slide
@@ -16,6 +17,7 @@ from mastos.pathology.slides.stain import densities
 
 PEN, FOLD, BLUR, FRAME = "pen", "fold", "blur", "frame"
 BUBBLE, EDGE, CAPTION = "bubble", "coverslip edge", "caption"
+_FOLD_MPP = 1.5
 # Software draws its letters some 10 to 40 px high, on pictures of up to a few thousand.
 _CAPTION_PX, _LARGEST_CAPTIONED_PX = 1200, 8000
 
@@ -60,14 +62,24 @@ def _folds_at_low_power(density: Floats, mpp: float) -> Bools:
     return widened(pieces.where(is_band), across(24, mpp))
 
 
-def folds_between_nuclei(density: Floats, mpp: float) -> Bools:
-    """Find folds in a close view of immunohistochemistry: bands in which even the gaps between nuclei are dark."""
+def folds_between_nuclei(pixels: Array, mpp: float) -> Bools:
+    """Find folds in a close, white-balanced view of immunohistochemistry, as a coarser mask that spans it.
+
+    They are bands in which even the gaps between nuclei are dark.
+    """
+    step = max(1, round(_FOLD_MPP / mpp))
+    density, mpp = densities(np.asarray(Image.fromarray(pixels).reduce(step)), np.full(3, WHITE)), step * mpp
     gaps = ndimage.grey_opening(ndimage.uniform_filter(density.min(axis=0), 2), across(11, mpp))
     widest = min(across(150, mpp), max(across(75, mpp), min(gaps.shape) // 3))
     excess = gaps - ndimage.grey_opening(gaps, widest)
     pieces = Components.of(excess > 0.1)
+    # A small field cuts a fold short.
+    is_long = pieces.length * mpp > np.clip(0.8 * min(gaps.shape) * mpp, 70, 170)
+    crosses = (pieces.height == gaps.shape[0]) | (pieces.breadth == gaps.shape[1])
+    is_long &= crosses | (pieces.length**2 > 3 * pieces.area)
     # Crowded tumour is dark between its nuclei too, but in a net of thin strands.
-    is_band = (pieces.length * mpp > 120) & (pieces.length**2 > 3 * pieces.area) & (pieces.thickness * mpp > 15.5)
+    is_plain = (pieces.area < 1.7 * pieces.length * pieces.thickness) & (pieces.share_of(excess > 0.13) > 0.75)
+    is_band = is_long & (pieces.thickness * mpp > np.where(is_plain, 11, 15.5))
     # A clump of positive nuclei has no gaps at all.
     is_band &= (pieces.share_of(excess > 0.13) > 0.6) & (pieces.share_of(gaps > 0.9) < 0.5)
     return widened(pieces.where(is_band), across(8, mpp))

@@ -22,18 +22,16 @@ from mastos.pathology.ki67.nuclei.seams import Seams, Span, spans
 from mastos.pathology.ki67.nuclei.settings import WindowSettings
 from mastos.pathology.ki67.nuclei.staining import Corrected, Staining, corrected
 from mastos.pathology.slides.artefacts import BLUR, FOLD, FRAME, folds_between_nuclei
-from mastos.pathology.slides.colour import WHITE
 from mastos.pathology.slides.focus import blur_px
 from mastos.pathology.slides.region import region_mask
 from mastos.pathology.slides.slide import Slide
-from mastos.pathology.slides.stain import densities
 from mastos.pathology.slides.tiles import downsample_to
 from mastos.pathology.slides.tissue import Tissue, find_tissue
 
 ALGORITHM_VERSION = 2
 """Raise it when the same weights would count a slide otherwise. Version 1 neither corrects nor checks a slide."""
 _MOST_BLUR_UM = 0.72
-_FOCUS_BLOCK_UM, _FOLD_MPP = 40, 1.5
+_FOCUS_BLOCK_UM = 40
 _MOST_DAMAGED, _SMALL_FIELD_MM2 = 0.1, 0.15
 _WINDOWS_A_RELEASE = 3
 
@@ -118,13 +116,11 @@ def count_slide(
 
 def _faults(pixels: Array, mpp: float, zoom: float) -> dict[str, Bools]:
     """Return the folds and the blurred parts of a window, as masks that span it. Its true scale is `mpp` × `zoom`."""
-    step = max(1, round(_FOLD_MPP / mpp))
-    coarse = densities(np.asarray(Image.fromarray(pixels).reduce(step)), np.full(3, WHITE))
     # Pixels are themselves a blur, which no scan can be blamed for.
     blur, most = blur_px(pixels, round(_FOCUS_BLOCK_UM / mpp)), max(_MOST_BLUR_UM / (mpp * zoom), 0.85)
     # A single block may just have nothing sharp in it.
     blurred = (blur > most) & ndimage.grey_opening(~(blur <= most), 2)
-    return {FOLD: folds_between_nuclei(coarse, step * mpp), BLUR: blurred}
+    return {FOLD: folds_between_nuclei(pixels, mpp), BLUR: blurred}
 
 
 def _on_overview(across: Span, down: Span, zoom: float, overview: Bools) -> tuple[slice, slice]:

@@ -8,11 +8,12 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 from scipy import fft, ndimage
 
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.pathology.ki67.nuclei.annotations import LARGEST_FIELD_MM2
+from mastos.pathology.slides.artefacts import folds_between_nuclei
 from mastos.pathology.slides.colour import WHITE, Recolouring
 from mastos.pathology.slides.morphology import across
 from mastos.pathology.slides.slide import Slide
@@ -22,9 +23,11 @@ from mastos.pathology.slides.tissue import Tissue
 
 USUAL_COUNTERSTAIN = 0.7
 _MOST_GAIN, _MOST_ZOOM = 5.0, 2.2
-# Resampling a whole slide takes time, and the detectors bear this much.
-_BORNE_BY_A_SLIDE = 1.4
+# Correcting a whole slide takes time, and the detectors bear this much.
+_GAIN_BORNE_BY_A_SLIDE, _ZOOM_BORNE_BY_A_SLIDE = 1.25, 1.4
 _MOST_ROUNDS, _NEAR_ENOUGH = 4, 1.02
+# Any closer, and the chromatin of pale nuclei would pass for ever smaller nuclei.
+_CLOSEST_MEASURE = 0.62
 _MPP, _SAMPLE_UM, _WHOLE_UM = 0.5, 160, 400
 _SAMPLES, _MM2_A_SAMPLE = (4, 16), 1.0
 # Light that strays into dark pixels. With it, densities stay finite.
@@ -61,15 +64,15 @@ def corrected(tissue: Tissue, wanted: Bools, nucleus_um: float | None = None) ->
     """
     staining, zoom = _staining(tissue, wanted, 1), 1.0
     is_field = wanted.size * tissue.overview.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
-    borne = _NEAR_ENOUGH if is_field else _BORNE_BY_A_SLIDE
+    borne = _NEAR_ENOUGH if is_field else _ZOOM_BORNE_BY_A_SLIDE
     # Both measures depend a little on the scale that they are taken at, so they are taken again at each new one.
     for _ in range(_MOST_ROUNDS):
         if 1 / borne < (better := _zoom(staining, nucleus_um)) / zoom < borne:
             break
-        staining, zoom, borne = _staining(tissue, wanted, better), better, _NEAR_ENOUGH
-    if math.isnan(staining.counterstain):
-        return Corrected(tissue.slide, zoom, staining)
+        staining, zoom, borne = _staining(tissue, wanted, max(better, _CLOSEST_MEASURE)), better, _NEAR_ENOUGH
     gain = USUAL_COUNTERSTAIN / max(staining.counterstain, USUAL_COUNTERSTAIN / _MOST_GAIN)
+    if math.isnan(gain) or (not is_field and 1 / _GAIN_BORNE_BY_A_SLIDE < gain < _GAIN_BORNE_BY_A_SLIDE):
+        return Corrected(tissue.slide, zoom, staining)
     return Corrected(tissue.slide.recoloured(_counterstained(gain)), zoom, staining)
 
 
@@ -131,7 +134,9 @@ def _samples(tissue: Tissue, wanted: Bools, zoom: float) -> list[tuple[Array, Bo
             np.minimum((start + np.arange(length)) * scale / overview.downsample, side - 1).astype(int)
             for start, length, side in zip(corner, size, wanted.shape[::-1], strict=True)
         )
-        samples.append((pixels, ~damaged & wanted[np.ix_(y, x)]))
+        # A fold would pass for a strong counterstain, and for one huge nucleus.
+        folds = Image.fromarray(folds_between_nuclei(pixels, _MPP)).resize(pixels.shape[1::-1])
+        samples.append((pixels, ~damaged & wanted[np.ix_(y, x)] & ~np.asarray(folds)))
     return samples
 
 

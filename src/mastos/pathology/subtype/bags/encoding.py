@@ -15,6 +15,7 @@ from mastos.core.errors import InputError, MachineError, Problem, bad_input
 from mastos.core.progress import progress
 from mastos.core.workers import prefetched
 from mastos.pathology.slides.artefacts import BLUR
+from mastos.pathology.slides.colour import WHITE
 from mastos.pathology.slides.focus import blur_px
 from mastos.pathology.slides.opening import SlideInput
 from mastos.pathology.slides.pictures import backdrop, draw_qc
@@ -169,7 +170,8 @@ def _is_blurred(tile: Array, mpp: float) -> bool:
     step = max(1, min(round(_MOST_BLUR_UM / mpp), len(tile) // 16))
     blur = blur_px(np.asarray(Image.fromarray(tile).reduce(step)), len(tile)).item()
     if np.isnan(blur):
-        return bool(np.isnan(blur_px(tile, len(tile)).item()))
+        # Glass has no edges either.
+        return bool(tile[..., 1].mean() < 0.9 * WHITE and np.isnan(blur_px(tile, len(tile)).item()))
     return blur > max(_MOST_BLUR_UM / (step * mpp), 1)
 
 
