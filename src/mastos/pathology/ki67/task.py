@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
+from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import Table
 from mastos.core.bundle import Bundle, Question
@@ -89,6 +90,10 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
         from mastos.pathology.ki67.references import marked_cells
 
         return inputs.table.join(marked_cells(inputs, workspace.hash_memo))
+
+    def samples(self, inputs: Inputs["Counted"]) -> pd.DataFrame:
+        # The white balance leaves nothing of the lamp for a model to see.
+        return super().samples(inputs).drop(columns=f"{PREFIX}glass brightness", errors="ignore")
 
     def fit(self, workspace: Workspace[Params], inputs: Inputs["Counted"]) -> Fitted:
         from mastos.pathology.ki67.training import fit

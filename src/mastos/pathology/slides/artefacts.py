@@ -74,7 +74,7 @@ def folds_between_nuclei(pixels: Array, mpp: float) -> Bools:
     excess = gaps - ndimage.grey_opening(gaps, widest)
     pieces = Components.of(excess > 0.1)
     # A small field cuts a fold short.
-    is_long = pieces.length * mpp > np.clip(0.8 * min(gaps.shape) * mpp, 70, 170)
+    is_long = pieces.length * mpp > np.clip(0.8 * max(gaps.shape) * mpp, 70, 170)
     crosses = (pieces.height == gaps.shape[0]) | (pieces.breadth == gaps.shape[1])
     is_long &= crosses | (pieces.length**2 > 3 * pieces.area)
     # Crowded tumour is dark between its nuclei too, but in a net of thin strands.
