@@ -16,7 +16,7 @@ from mastos.core.device import pick_device
 from mastos.pathology.ki67.accuracy import Tally, tally
 from mastos.pathology.ki67.cascade.assessment import Assessment
 from mastos.pathology.ki67.cascade.settings import CascadeSettings
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.importers import import_bcdata
 from mastos.pathology.ki67.nuclei.annotations import read_annotations
 from mastos.pathology.ki67.nuclei.cells import Detector

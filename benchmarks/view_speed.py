@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from mastos.cohort.files import content_hashes
 from mastos.core.weights import write_weights
-from mastos.pathology.ki67.counts import CELLS
+from mastos.pathology.ki67.counted import CELLS
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.study.run_record import stamp
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from mastos.mammography.demo import grade as mammo_grade
 from mastos.pathology.ki67 import demo as ki67
-from mastos.pathology.ki67.counts import read_counted
+from mastos.pathology.ki67.counted import read_counted
 from mastos.pathology.ki67.patches import read_patches
 from mastos.pathology.subtype import demo as slide_subtype
 from tests.support.browser import Viewing, chromium, drag_around, on_screen, opened, photograph

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.nuclei.annotations import read_annotations
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.pathology.ki67.review.counts import Corrected

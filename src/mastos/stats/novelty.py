@@ -22,11 +22,12 @@ _LINEAR_RANGE = 2.0
 # Normalised features are all of one length, and to be 1% longer is no fault.
 _LEAST_LOG_LENGTH_SD = 0.02
 _IQR_IN_SD = 1.349
-_MOST_TAIL = 3.0
+_MOST_TAIL, _FEWEST_FOR_TOO_SHORT, _SMALL_COHORT = 3.0, 8, 12
 
 
-def _log_length(rows: Floats) -> float:
-    squares = np.nansum(np.square(rows, dtype=float), axis=1) / np.maximum(np.isfinite(rows).sum(axis=1), 1)
+def _log_length(rows: Floats, centre: Floats) -> float:
+    """Return the logarithm of the rows' median length, with the mean in place of what is missing."""
+    squares = np.square(np.where(np.isfinite(rows), rows, centre), dtype=float).mean(axis=1)
     return float(np.median(np.log(squares + 1e-24))) / 2
 
 
@@ -56,6 +57,8 @@ class Summary:
         usual, rare = np.quantile(measures, [0.9, 0.99], axis=0)
         # A few spoilt cases in the cohort itself must not make all others look familiar.
         limits = np.maximum(np.minimum(rare, _MOST_TAIL * usual), [1.0, 2.5])
+        # The furthest of a dozen or two says little of how far a real case may lie.
+        limits *= 1 + (_SMALL_COHORT / len(cases)) ** 2
         return replace(cls._of(cases), limits=limits), (measures / limits).max(axis=1)
 
     @classmethod
@@ -74,7 +77,7 @@ class Summary:
         variances = np.square(scores @ components.T).mean(axis=0)
         rest = (np.square(scores).sum(axis=1).mean() - variances.sum()) / (dimensions - count)
         variances = np.maximum(np.append(variances, rest), max(rest, _LEAST_VARIANCE))
-        low, high = np.quantile([_log_length(case) for case in cases], [0.25, 0.75])
+        low, high = np.quantile([_log_length(case, centre) for case in cases], [0.25, 0.75])
         log_length = np.array([(low + high) / 2, max((high - low) / _IQR_IN_SD, _LEAST_LOG_LENGTH_SD)])
         return cls(centre, inverse_spread, components, variances, log_length, np.ones(2))
 
@@ -108,7 +111,9 @@ class Summary:
             along = np.square(scores @ self.components.T, dtype=float)
             rest = np.maximum(np.square(scores, dtype=float).sum(axis=1) - along.sum(axis=1), 0)
             squared = np.column_stack([along, rest]) @ (1 / self.variances)
-            off_length = abs(_log_length(rows) - self.log_length[0]) / self.log_length[1]
+            off_length = (_log_length(rows, self.centre) - self.log_length[0]) / self.log_length[1]
+            # A few centred features may all be near 0 by chance.
+            off_length = abs(off_length) if dimensions >= _FEWEST_FOR_TOO_SHORT else max(off_length, 0)
             measures[number] = np.median(np.sqrt(squared / dimensions)), off_length
         return measures
 

@@ -40,6 +40,7 @@ def table(reference, tmp_path_factory):
     spoilt = {
         "base": (base, 0.5),
         "yellow": (base * (1, 0.88, 0.6), 0.5),
+        "margin": (np.pad(base, ((0, 40), (20, 0), (0, 0)), constant_values=248), 0.5),
         "dim": (base * 0.6, 0.5),
         "pale": (counterstained(base, 0.5), 0.5),
         "twice": (base, 0.7),
@@ -64,7 +65,9 @@ def table(reference, tmp_path_factory):
     return api.load_model("deconvolution").predict(pd.DataFrame(rows)).set_index("case_id")
 
 
-@pytest.mark.parametrize("name", ["yellow", "dim", "pale", "twice", "half", "fold", "bubble", "caption", "eyepiece"])
+@pytest.mark.parametrize(
+    "name", ["yellow", "margin", "dim", "pale", "twice", "half", "fold", "bubble", "caption", "eyepiece"]
+)
 def test_what_can_be_corrected_or_left_out_keeps_the_score(table, name):
     own, base = table.loc[name], table.loc["base"]
     assert (own["status"], own["score"]) == ("ok", pytest.approx(base["score"], abs=3))
@@ -107,5 +110,8 @@ def test_a_control_is_not_pooled_but_cores_that_differ_are(tmp_path, shares, gap
     viewer = open_viewer(tmp_path / "out", Reviewer("Test", aided=True))
     shown = case_now(viewer, *viewer.cases.values())
     assert (shown["prediction"], shown["tally"]["cells"], shown["earlier_model"]) == ("withheld", 2 * len(ones), False)
+    assert "Hot spot" not in next((tmp_path / "out" / "overlays").glob("*.geojson")).read_text()
+    corner = write_geojson(tmp_path / "corner.geojson", outline(0, 0, 20, 20, "Ignore*"))
+    assert model.predict(slide, region=[corner])["status"][0] == "withheld"
     region = write_geojson(tmp_path / "a.geojson", outline(0, 0, 520, 560, "Tumor"))
     assert model.predict(slide, region=[region])["score"][0] == pytest.approx(100 * ones.mean(), abs=0.01)

@@ -9,7 +9,7 @@ import pytest
 import shapely
 
 from mastos.pathology.ki67.accuracy import summary, tally
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.demo import SITES, write_cohort
 from mastos.pathology.ki67.nuclei.annotations import Annotations
 from mastos.pathology.ki67.nuclei.cells import Cells

@@ -19,6 +19,8 @@ from tests.support.studies import Study, stages_of
 TASK = "slide_subtype"
 ALL = stages_of(TASK)
 SETTINGS = {"classes": ["pink", "blue"], "external_sites": ["B"], "tiles.size_px": 64}
+# These sections are so alike that one more tile of glass makes one unfamiliar.
+SETTINGS["unfamiliar.withhold_from"] = None
 
 
 def section(seed, blue):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.nuclei.annotations import Annotations
 from mastos.pathology.ki67.nuclei.cells import UNCERTAIN_UM, Kind
 from mastos.pathology.slides.region import rasterise

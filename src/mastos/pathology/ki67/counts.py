@@ -12,13 +12,14 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core import job
-from mastos.core.arrays import Bools
 from mastos.core.errors import InputError, MachineError
-from mastos.core.files import atomic, read_json
+from mastos.core.files import atomic
 from mastos.core.hashing import hash_file, hash_value
-from mastos.core.weights import read_weights, write_weights
+from mastos.core.weights import write_weights
+from mastos.pathology.ki67.counted import CELLS, PINK, Counted, read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
-from mastos.pathology.ki67.nuclei.cells import Cells, Detector
+from mastos.pathology.ki67.doubts import reasons_to_withhold
+from mastos.pathology.ki67.nuclei.cells import Detector
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
 from mastos.pathology.ki67.nuclei.pieces import find_pieces
 from mastos.pathology.ki67.nuclei.settings import WindowSettings
@@ -26,27 +27,10 @@ from mastos.pathology.ki67.pictures import write_evidence
 from mastos.pathology.ki67.settings import NETWORK_FILES, Params
 from mastos.pathology.slides.region import read_region, region_mask
 from mastos.pathology.slides.rows import READERS, READING_VERSION, SlideExtractor, slide_identity, slide_input
+from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.stain import H_DAB, eosin_share, optical_density
 from mastos.stats.intervals import defined
 from mastos.study.store import Entry, Row
-
-CELLS = ".cells.safetensors"
-PINK = "share that is pink"
-
-
-@dataclass(frozen=True)
-class Counted:
-    """One slide's stored result."""
-
-    cells: Cells
-    tumour: Bools | None
-    facts: dict[str, Any]
-
-
-def read_counted(store: Path, key: str) -> Counted:
-    """Return the result that a store holds under this key."""
-    arrays = read_weights(store / f"{key}{CELLS}")
-    return Counted(Cells.among(arrays), arrays.get("tumour"), read_json(store / f"{key}.json"))
 
 
 @dataclass(frozen=True)
@@ -81,22 +65,26 @@ class Counter(SlideExtractor[Counted]):
             region = read_region(given.region, slide) if given.region else None
             count = count_slide(slide, detector, self.windows, region, version=self.version)
             pieces, has_control = find_pieces(count.cells, count.tissue) if self.version > 1 else ([], False)
+            facts = {
+                "mpp": slide.mpp,
+                "downsample": count.tissue.overview.downsample,
+                "counted": detector.finds if region is None else f"{detector.finds} in the region",
+                "glass": count.tissue.lamp.tolist(),
+                "damaged": count.damaged,
+                "stain": _stain(count),
+            }
+            if self.version > 1:
+                has_control &= not _singles_out_tumour(region, slide)
+                facts |= {"pieces": list(map(asdict, pieces)), "has_control": has_control} | _quality(count, region)
             if self.hot_spot_cells:
-                write_evidence(count, pieces, region, self.hot_spot_cells, stem, given.synthetic or self.synthetic)
+                # The pictures of a score that is withheld must not give one.
+                is_withheld = bool(reasons_to_withhold([Counted(count.cells, None, facts)]))
+                shown = pieces if has_control or not is_withheld else []
+                hot_spot_cells = None if is_withheld else self.hot_spot_cells
+                write_evidence(count, shown, region, hot_spot_cells, stem, given.synthetic or self.synthetic)
         with atomic(Entry(row, stem).file(CELLS)) as temporary:
             write_weights(temporary, count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour}))
-        facts = {
-            "mpp": slide.mpp,
-            "downsample": count.tissue.overview.downsample,
-            "counted": detector.finds if region is None else f"{detector.finds} in the region",
-            "glass": count.tissue.lamp.tolist(),
-            "seconds": round(time.perf_counter() - start, 2),
-            "damaged": count.damaged,
-            "stain": _stain(count),
-        }
-        # Whoever outlined a region has said which tissue is the tumour.
-        of_pieces = {"pieces": list(map(asdict, pieces)), "has_control": has_control and region is None}
-        return facts | of_pieces | _quality(count, region) if self.version > 1 else facts
+        return facts | {"seconds": round(time.perf_counter() - start, 2)}
 
     def read(self, entry: Entry) -> Counted:
         return read_counted(entry.stem.parent, entry.key)
@@ -128,6 +116,11 @@ def _read_detector(model: str, folder: Path) -> Detector:
     from mastos.pathology.ki67.single_pass.files import read_detector
 
     return read_detector(folder)
+
+
+def _singles_out_tumour(region: BaseGeometry | None, slide: Slide) -> bool:
+    """Return whether someone has said which tissue is the tumour. A region that only cuts a little out has not."""
+    return region is not None and (bool(slide.core) or region.area < 0.9 * slide.bounds.width * slide.bounds.height)
 
 
 def _quality(count: Count, region: BaseGeometry | None) -> dict[str, Any]:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mastos.pathology.ki67.counts import PINK, Counted
+from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.slides.artefacts import BLUR, FOLD
 from mastos.pathology.slides.tissue import in_words
 
 MOST_PINK = 0.3
+_CONTROL = "one may be a control"
 _FAINTEST_COUNTERSTAIN = 0.16
 _POSSIBLE_UM, _USUAL_UM = (4.2, 19.0), (4.8, 16.0)
 """The nuclei of a lobular carcinoma may measure 5 µm, and those of a high-grade one 15."""
@@ -22,6 +23,8 @@ def described(slides: list[Counted]) -> dict[str, str]:
     """Return a case's `left_out` and `piece_scores`."""
     pieces = [[Piece(**piece) for piece in slide.facts.get("pieces", [])] for slide in slides]
     scores = [f"{piece.score:.1f}% of {piece.cells} cells" for own in pieces if len(own) > 1 for piece in own]
+    # Beside a control, each piece's own score stands. Any other fault spoils those too.
+    scores = scores if all(_CONTROL in reason for reason in reasons_to_withhold(slides)) else []
     return {"left_out": in_words(_shares(slides)), "piece_scores": "; ".join(scores)}
 
 
@@ -50,14 +53,16 @@ def _of_a_slide(facts: dict[str, Any]) -> Iterator[str]:
     counterstain, size = facts["staining"]["counterstain"], facts["staining"]["nucleus_um"]
     if facts["stain"].get(PINK, 0) > MOST_PINK:
         yield "the stain looks like H&E. Give the Ki67 slide."
-    elif (counterstain or 0) < _FAINTEST_COUNTERSTAIN:
+    elif counterstain is None:
+        yield "it shows too little tissue between positive nuclei to judge the counterstain. Give a larger field."
+    elif counterstain < _FAINTEST_COUNTERSTAIN:
         yield "the counterstain is too faint to show negative cells. Counterstain the section again."
     if size and not _POSSIBLE_UM[0] <= size <= _POSSIBLE_UM[1]:
         yield f"at {facts['mpp']:.3g} µm/px, its nuclei measure an implausible {size:.1f} µm. Check the scale."
     if facts["has_control"]:
         scores = ", ".join(f"{Piece(**piece).score:.1f}%" for piece in facts["pieces"])
         yield (
-            f"its pieces of tissue score {scores}, so one may be a control. "
+            f"its pieces of tissue score {scores}, so {_CONTROL}. "
             "Outline the tumour, and give it as the region (--region, or the `region` column)."
         )
 

@@ -10,7 +10,8 @@ import pandas as pd
 from mastos.cohort.tables import Table
 from mastos.core.bundle import Bundle, Card, Provenance, Question, write_bundle
 from mastos.core.errors import Problem
-from mastos.pathology.ki67.counts import Counted, model_counter
+from mastos.pathology.ki67.counted import Counted
+from mastos.pathology.ki67.counts import model_counter
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION
 from mastos.pathology.ki67.scores import score_cases
 from mastos.pathology.ki67.settings import Params

@@ -19,12 +19,17 @@ from mastos.pathology.slides.slide import Slide
 
 
 def write_evidence(
-    count: Count, pieces: list[Piece], region: BaseGeometry | None, hot_spot_cells: int, stem: Path, synthetic: bool
+    count: Count,
+    pieces: list[Piece],
+    region: BaseGeometry | None,
+    hot_spot_cells: int | None,
+    stem: Path,
+    synthetic: bool,
 ) -> None:
     """Write the overlay, the heterogeneity map and the GeoJSON of a count, each as `stem` with a suffix."""
     slide, cells, overview = count.tissue.slide, count.cells, count.tissue.overview
     xy_um, shown = cells.xy * slide.mpp, backdrop(slide, overview)
-    spot = hot_spot(xy_um, cells.positive, hot_spot_cells)
+    spot = hot_spot(xy_um, cells.positive, hot_spot_cells) if hot_spot_cells else None
     overlay, heat = tissue_canvas(count.tissue, shown), tissue_canvas(count.tissue, shown)
     draw_cells(overlay, cells, count.tumour, overview.downsample)
     draw_pieces(overlay, pieces)

@@ -12,7 +12,7 @@ from mastos.cohort.tables import as_floats, read_stored
 from mastos.core.bundle import open_bundle
 from mastos.core.errors import InputError, Problem, bad_input, raise_all
 from mastos.pathology.ki67.accuracy import Tally, summary, tally
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.inputs import MARKS, can_judge, marks_of
 from mastos.pathology.ki67.model import Scorer
 from mastos.pathology.ki67.nuclei.annotations import Annotations

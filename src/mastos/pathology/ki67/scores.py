@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.pathology.ki67 import doubts
-from mastos.pathology.ki67.counts import PINK, Counted
+from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei import statistics as ki67
 from mastos.pathology.ki67.pages import write_count_page
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, ScoreSettings

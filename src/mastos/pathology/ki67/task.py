@@ -21,7 +21,8 @@ from mastos.study.workspace import Workspace
 from mastos.validation.policy import CLINICAL_CUTOFFS
 
 if TYPE_CHECKING:
-    from mastos.pathology.ki67.counts import Counted, Counter
+    from mastos.pathology.ki67.counted import Counted
+    from mastos.pathology.ki67.counts import Counter
     from mastos.pathology.ki67.model import Scorer
 
 _DEFAULTS = Path(__file__).with_name("defaults")

@@ -15,7 +15,8 @@ from mastos.core.errors import bad_input
 from mastos.core.files import atomic, read_json, write_json
 from mastos.core.hashing import hash_value
 from mastos.core.workers import run_each
-from mastos.pathology.ki67.counts import Counted, model_counter
+from mastos.pathology.ki67.counted import Counted
+from mastos.pathology.ki67.counts import model_counter
 from mastos.pathology.ki67.model import describe
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION
 from mastos.pathology.ki67.nuclei.patches import Patch

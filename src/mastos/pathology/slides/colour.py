@@ -64,10 +64,20 @@ def bare_glass(pixels: Array) -> Floats | None:
 
 def between_cells(pixels: Array) -> Floats:
     """Return the colour of a field's brightest twentieth, which without eosin is nearly as clear as glass."""
-    colours = pixels.reshape(-1, 3)
+    colours = _within_margins(pixels).reshape(-1, 3)
     scanned = colours[colours.min(axis=1) < _PADDING]
     colours = scanned if len(scanned) > len(colours) / 100 else colours
     # By their product, the brightest colours are the same under any lamp.
     light = colours.prod(axis=1, dtype=np.float32)
     brightest = colours[light >= np.percentile(light, 95)]
     return np.maximum(np.median(brightest, axis=0), _DIMMEST_GLASS)
+
+
+def _within_margins(pixels: Array) -> Array:
+    """Return the picture without plain strips along its sides, such as a screenshot's, which no lamp has lit."""
+    for _ in range(2):
+        green = pixels[..., 1].astype(np.int16)
+        is_plain = (np.abs(green - np.median(green, axis=1, keepdims=True)) <= 2).mean(axis=1) > 0.7
+        rows = np.flatnonzero(~is_plain)
+        pixels = (pixels[rows[0] : rows[-1] + 1] if len(rows) > len(pixels) / 10 else pixels).swapaxes(0, 1)
+    return pixels

@@ -61,6 +61,11 @@ def fit(workspace: Workspace[Params], inputs: Inputs[Floats], recipe: SlideRecip
 
     # New slides are read as the bags' were, also where release 0.1.0 made those.
     version = 1 if kind.colours == AS_STORED else ALGORITHM_VERSION
+    if version == 1:
+        print(
+            "Warning: some bags are from Mastos 0.1.0, so this model reads slides as that did, without today's checks. "
+            "To get them, encode all slides into a new folder."
+        )
     answers = Answers.of_classes(result.probabilities, inputs.by_case, params.classes)
     return Fitted(
         f"{_description(result)}, on {kind}",

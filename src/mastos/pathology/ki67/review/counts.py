@@ -7,7 +7,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from mastos.core.arrays import Bools, Ints
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.nuclei.cells import Cells, Kind
 from mastos.view.journal import Event, standing
 

@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 from mastos.cohort.files import ASSISTED
 from mastos.core.errors import InputError
 from mastos.core.raster import outline
-from mastos.pathology.ki67.counts import Counted
+from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.nuclei.annotations import LARGEST_CELL_UM2
 from mastos.pathology.ki67.review.counts import Corrected
 from mastos.pathology.slides.opening import open_slide

@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.tables import read_stored
 from mastos.core.errors import bad_input
-from mastos.pathology.ki67.counts import CELLS, Counted, read_counted
+from mastos.pathology.ki67.counted import CELLS, Counted, read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
 from mastos.pathology.ki67.inputs import core_of
 from mastos.pathology.ki67.nuclei import statistics as ki67
@@ -201,7 +201,8 @@ class Ki67Viewer(Viewer[OpenSlide]):
             return facts | {"after": {"score": sign.score}}
         if unseen := self._unopened(case):
             raise bad_input("every image looked at", f"{unseen[0].name} not opened", "Open it.")
-        facts |= {"before": self._scores(before), "after": self._scores(after)}
+        before_scores = {} if case.answer["status"] == WITHHELD else self._scores(before)
+        facts |= {"before": before_scores, "after": self._scores(after)}
         facts["counted"] = {picture.key: self._counted_area(picture) for picture in pictures}
         return facts | {"model_seconds": sum(slide.facts.get("seconds", 0) for slide in before) or None}
 
