@@ -13,6 +13,7 @@ from scipy import special
 from mastos.mammography.demo import grade as mammo_grade
 from mastos.mammography.demo import subtype as mammo_subtype
 from mastos.mammography.inputs import BOX
+from tests.support.shortcuts import shortcuts
 from tests.support.slides import tissue
 from tests.support.studies import QUICK, Study, stages_of
 
@@ -35,7 +36,8 @@ def study(tmp_path, cohort, small_encoder):
 
 
 def test_grades_to_explained_predictions(study, mastos, tmp_path):
-    assert study.stages(mastos, *TRAIN, "cross_site").code == 0
+    with shortcuts():
+        assert study.stages(mastos, *TRAIN, "cross_site").code == 0
     assert study.json("manifests/summary.json")["excluded"] == {"grade 1": 3}
     table, analysis = study.table("predictions.csv"), study.json("analysis.json")
     assert (len(table), set(table["status"]), set(table["label"])) == (36, {"ok"}, {"grade_2", "grade_3"})

@@ -18,7 +18,7 @@ from tests.support import mishaps
 from tests.support.protocol import hold_to_the_protocol
 from tests.support.servers import free_port
 from tests.support.slides import tissue, write_svs
-from tests.support.studies import TABLE_STUDY, TASKS, Study, stages_of, write_feature_cohort
+from tests.support.studies import TABLE_STUDY, TASKS, Study, write_feature_cohort
 
 
 def small_study(root, task, encoder):
@@ -64,7 +64,7 @@ def test_every_stage_survives_a_kill_and_a_full_disk(task, after_mishaps):
     folder, said = after_mishaps[0] / task, after_mishaps[1][task]
     clean, unlucky = Study(folder / "clean", task), Study(folder / "unlucky", task)
     codes = {" ".join(words[4:]): words[1:4] for words in map(str.split, said.splitlines()) if words[:1] == ["CODES"]}
-    assert codes == {stage: ["-9", "3", "0"] for stage in stages_of(task)}, said
+    assert codes == {stage: ["-9", "3", "0"] for stage in mishaps.troubled_stages(task)}, said
     assert said.count("Free some disk") == len(codes), said
     assert ("RESUMED" in said) == (task != "mammo_subtype")
 

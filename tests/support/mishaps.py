@@ -55,6 +55,12 @@ def telling_of_checkpoints():
     checkpoints.Checkpoint.load = lambda own: (stored := load(own)) and (print("RESUMED") or stored)
 
 
+def troubled_stages(task):
+    """The stages that all tasks share are troubled for one of them."""
+    shared = () if task == "mammo_subtype" else ("fingerprint", "split", "features external", "gate")
+    return [stage for stage in stages_of(task) if stage not in shared]
+
+
 if __name__ == "__main__":
     disable_telemetry()
     # No memo of hashes: which stage writes it depends on the clock, and it would take the blow meant for an output.
@@ -68,6 +74,9 @@ if __name__ == "__main__":
             with chdir(folder / "clean"):
                 assert forked(task, stage) == 0
             with chdir(folder / "unlucky"):
+                if stage not in troubled_stages(task):
+                    assert forked(task, stage) == 0
+                    continue
                 mishaps = (killed_while_writing, without_disk, telling_of_checkpoints)
                 codes = [forked(task, stage, mishap) for mishap in mishaps]
             print("CODES", *codes, stage, flush=True)

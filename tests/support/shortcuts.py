@@ -28,7 +28,8 @@ def shortcuts():
             contextlib.redirect_stderr(err),
             pytest.MonkeyPatch.context() as patch,
         ):
-            patch.setattr(logging.getLogger("dvc"), "handlers", [logging.StreamHandler(err)])
+            for name in ("dvc", "dvc_data", "dvc_objects"):
+                patch.setattr(logging.getLogger(name), "handlers", [logging.StreamHandler(err)])
             # That would write to the stream that DVC found when it was imported.
             patch.setattr("dvc.ui.disable_colorama", contextlib.nullcontext)
             patch.setattr("dvc.ui.ui._enabled", False)

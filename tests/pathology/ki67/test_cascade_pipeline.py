@@ -10,6 +10,7 @@ from timm.models._hub import save_for_hf
 from mastos.pathology.ki67.demo import SITES, write_cohort
 from mastos.pathology.slides.outlines.qupath import read_geojson
 from tests.support.cascade import BACKBONES, SWIN, TINY
+from tests.support.shortcuts import shortcuts
 from tests.support.studies import Study, stages_of
 
 
@@ -20,7 +21,8 @@ def test_from_marked_points_to_a_verdict_and_outlines(tmp_path, mastos, small_en
     cascade = {f"cascade.{name}": own | backbones.get(name, {}) for name, own in TINY.items()}
     study = Study.new(tmp_path / "trial", "ki67", external_sites=["west"], model="cascade", **cascade)
     write_cohort(study.data, 0, (replace(SITES[1], patients=2), replace(SITES[2], patients=3)))
-    assert study.stages(mastos, *stages_of("ki67")).code == 0
+    with shortcuts():
+        assert study.stages(mastos, *stages_of("ki67")).code == 0
 
     analysis = study.json("analysis.json")
     held_out = analysis["networks"][1]

@@ -21,6 +21,7 @@ from mastos.pathology.ki67.single_pass.graph import counts_alike
 from mastos.pathology.slides.opening import open_slide
 from mastos.study.study import read_study
 from tests.support.nuclei import planted, points
+from tests.support.shortcuts import shortcuts
 from tests.support.slides import outline, write_geojson, write_svs
 from tests.support.studies import Study, imported_by, stages_of
 
@@ -95,7 +96,8 @@ def test_a_new_readers_scores_retrain_and_recount_nothing(study):
 
 
 def test_the_champion_predicts_as_it_was_judged_and_beats_the_baseline(study, mastos, tmp_path):
-    assert mastos("promote").code == 0
+    with shortcuts():
+        assert mastos("promote").code == 0
     slides = [study.data / site / f"synthetic-{site}-002.tiff" for site in ("west", SITES[1].name)]
     assert mastos("predict", TASK, *slides, "--out", tmp_path / "new").code == 0
     new, judged = pd.read_csv(tmp_path / "new" / "predictions.csv"), study.table("predictions.csv").set_index("case_id")
@@ -104,8 +106,9 @@ def test_the_champion_predicts_as_it_was_judged_and_beats_the_baseline(study, ma
 
     study.set({"model": "deconvolution"})
     assert study.stages(mastos, *ALL).code == 0
-    study.run("dvc", "commit", "--force", f"pipelines/{TASK}/dvc.yaml")
-    assert mastos("gate").code == 1
+    with shortcuts():
+        study.run("dvc", "commit", "--force", f"pipelines/{TASK}/dvc.yaml")
+        assert mastos("gate").code == 1
     (rival,) = (check for check in study.json("gate/verdict.json")["checks"] if check["check"] == "champion")
     assert (rival["estimate"] < -0.05, rival["patients"]) == (True, 12)
 
@@ -124,7 +127,8 @@ def test_readers_who_scored_hot_spots_are_compared_with_hot_spots(tmp_path, mast
     )
     for method, expected in (("global", 32.5), ("hot_spot", 60)):
         study.set({"score.readers_scored": method})
-        assert study.stages(mastos, *ALL).code == 0
+        with shortcuts():
+            assert study.stages(mastos, *ALL).code == 0
         table = study.table("predictions.csv")
         assert table[["score", "baseline_score"]][:2].to_numpy() == pytest.approx(expected, abs=4)
         assert table["scored_by"].tolist() == [method, method, "global"]

@@ -80,7 +80,7 @@ OVERVIEWS = {
 def test_real_overviews_keep_tissue_and_lose_pen_and_frame(reference, tmp_path, name, mode):
     """Without its alpha channel, A0CK's frame is black."""
     (path,) = (reference / "slides" / "overviews").glob(f"*{name}*")
-    mask = found_in(tmp_path, np.asarray(Image.open(path).convert(mode))).mask
+    mask = found_in(tmp_path, np.asarray(Image.open(path).convert(mode).reduce(2)), mpp=16).mask
     height, width = mask.shape
     kept, lost = (
         [
