@@ -105,7 +105,7 @@ class Summary:
         return (move * np.sqrt(self.variances[: len(self.axes)])) @ self.axes
 
     def _measures(self, cases: Sequence[Floats]) -> Floats:
-        measures, dimensions = np.empty((len(cases), 2)), max(np.count_nonzero(self.inverse_spread), 1)
+        measures, dimensions = np.empty((len(cases), 2)), max(int(np.count_nonzero(self.inverse_spread)), 1)
         for number, rows in enumerate(cases):
             scores = _standardised(rows, self.centre, self.inverse_spread)
             along = np.square(scores @ self.components.T, dtype=float)

@@ -75,7 +75,7 @@ def _even_ink(red: Floats, green: Floats, blue: Floats, known: Bools, mpp: float
     is_ink = (pieces.share_of(like_a_stain) < 0.5) | (pieces.length > 5 * pieces.thickness) & (
         pieces.length * mpp > 600
     )
-    blots = Components.of(total > 0.3)
+    blots = Components.of(total > 0.8)
     alone = blots.where(blots.share_of(even) > 0.6)
     even = pieces.where(is_ink | (pieces.share_of(alone | widened(known, size + 4)) > 0))
     # At its rim, ink fades or ends, which is not even.
