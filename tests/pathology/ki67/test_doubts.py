@@ -55,6 +55,7 @@ def table(reference, tmp_path_factory):
         "soft top": (np.block([[[ndimage.gaussian_filter(base, (4, 4, 0))[:160]]], [[base[160:]]]]), 0.5),
         "blurred": (ndimage.gaussian_filter(base, (2, 2, 0)), 0.5),
         "bleached": (counterstained(base, 0.1), 0.5),
+        "shaded": (base * (1 - 0.3 * (np.hypot(*(np.indices((640, 640, 1))[:2] - 320)) / 452) ** 2), 0.5),
         "tiny": (base, 0.1),
         "folded field": (folded(fields[0], 90), 0.5),
     }
@@ -80,6 +81,7 @@ def test_what_can_be_corrected_or_left_out_keeps_the_score(table, name):
     [
         ("blurred", "(blur"),
         ("bleached", "counterstain is too faint"),
+        ("shaded", "corners are darker"),
         ("tiny", "Check the scale"),
         ("folded field", "(fold"),
     ],

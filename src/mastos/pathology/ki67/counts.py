@@ -131,6 +131,7 @@ def _quality(count: Count, region: BaseGeometry | None) -> dict[str, Any]:
         "staining": {name: defined(round(value, 3)) for name, value in asdict(count.staining).items()},
         "area_mm2": float(((tissue.mask | tissue.marks) & inside).sum() * (tissue.overview.mpp / 1000) ** 2),
         "left_out": tissue.shares(inside),
+        "corner_light": round(tissue.corner_light, 3),
         "cells_left_out": count.left_out,
     }
 

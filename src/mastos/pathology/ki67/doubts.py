@@ -11,7 +11,7 @@ from mastos.pathology.slides.tissue import in_words
 
 MOST_PINK = 0.3
 _CONTROL = "one may be a control"
-_FAINTEST_COUNTERSTAIN = 0.16
+_FAINTEST_COUNTERSTAIN, _DIMMEST_CORNERS = 0.16, 0.93
 _POSSIBLE_UM, _USUAL_UM = (4.2, 19.0), (4.8, 16.0)
 """The nuclei of a lobular carcinoma may measure 5 µm, and those of a high-grade one 15."""
 _MOST_POINTS, _MOST_LEFT_OUT, _FLAGGED_LEFT_OUT = 3, 0.6, 0.1
@@ -59,6 +59,9 @@ def _of_a_slide(facts: dict[str, Any]) -> Iterator[str]:
         yield "the counterstain is too faint to show negative cells. Counterstain the section again."
     if size and not _POSSIBLE_UM[0] <= size <= _POSSIBLE_UM[1]:
         yield f"at {facts['mpp']:.3g} µm/px, its nuclei measure an implausible {size:.1f} µm. Check the scale."
+    # A network bears it, but a threshold takes the shade for DAB.
+    if facts["counted"].startswith("all nuclei") and facts.get("corner_light", 1) < _DIMMEST_CORNERS:
+        yield "its corners are darker than its middle. Take the picture again with shading correction, or crop it."
     if facts["has_control"]:
         scores = ", ".join(f"{Piece(**piece).score:.1f}%" for piece in facts["pieces"])
         yield (

@@ -73,6 +73,15 @@ def between_cells(pixels: Array) -> Floats:
     return np.maximum(np.median(brightest, axis=0), _DIMMEST_GLASS)
 
 
+def corner_light(pixels: Array) -> float:
+    """Return how bright a field's gaps are towards its corners, as a share of how bright they are in its middle."""
+    if min(pixels.shape[:2]) < 100:
+        return 1
+    rows = np.array_split(pixels[..., 1], 4)
+    light = np.array([[np.percentile(block, 97) for block in np.array_split(row, 4, axis=1)] for row in rows])
+    return float(np.median(light[::3, ::3]) / max(np.median(light[1:3, 1:3]), 1))
+
+
 def _within_margins(pixels: Array) -> Array:
     """Return the picture without plain strips along its sides, such as a screenshot's, which no lamp has lit."""
     for _ in range(2):

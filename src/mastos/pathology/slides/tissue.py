@@ -18,7 +18,7 @@ from scipy.ndimage import grey_closing, grey_opening
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import bad_input
 from mastos.pathology.slides.artefacts import FRAME, PEN, find_artefacts
-from mastos.pathology.slides.colour import WHITE, bare_glass, between_cells, is_white, white_balance
+from mastos.pathology.slides.colour import WHITE, bare_glass, between_cells, corner_light, is_white, white_balance
 from mastos.pathology.slides.ink import crumbs_of, plain_pen
 from mastos.pathology.slides.morphology import across
 from mastos.pathology.slides.slide import Overview, Slide
@@ -44,6 +44,8 @@ class Tissue:
     glass: Floats
     lamp: Floats
     """The colour that the glass had before the white balance."""
+    corner_light: float = 1
+    """For a field without a frame, the brightness of its corners as a share of its middle's."""
 
     @cached_property
     def marks(self) -> Bools:
@@ -95,7 +97,10 @@ def find_tissue(slide: Slide, eosin: bool = True, checks: bool = True) -> Tissue
         slide, overview = slide.recoloured(balance), overview.recoloured(balance)
         closer = closer.recoloured(balance) if is_field else overview
     blank = Tissue(slide, overview, np.zeros_like(overview.damaged), {}, glass, lamp)
-    return _stained(blank, find_artefacts(slide, overview, closer, glass, eosin), eosin)
+    tissue = _stained(blank, find_artefacts(slide, overview, closer, glass, eosin), eosin)
+    if closer is overview or FRAME in tissue.artefacts:
+        return tissue
+    return replace(tissue, corner_light=corner_light(closer.pixels))
 
 
 def _stained(blank: Tissue, found: Mapping[str, Bools], eosin: bool) -> Tissue:
