@@ -181,7 +181,10 @@ def test_on_a_slide_only_marked_areas_teach_where_cells_are_not(tmp_path):
             slide, write_geojson(tmp_path / "a.geojson", *marks, outline(200, 200, 400, 300, "Region*"))
         )
         first, *others = patches_of(slide, read, 0.5)
-    assert np.corrcoef(first.pixels[..., 1].ravel(), pixels[200:500, 200:600, 1].ravel())[0, 1] > 0.98
+    # Its colours are corrected, so it is known by where it fits best.
+    places = [(y, x) for y in (199, 200, 201) for x in (199, 200, 201)]
+    fits = [np.corrcoef(first.pixels[..., 1].flat, pixels[y : y + 300, x : x + 400, 1].flat)[0, 1] for y, x in places]
+    assert (places[np.argmax(fits)], max(fits) > 0.9) == ((200, 200), True)
     assert (first.cells.xy.tolist(), first.counted.all()) == ([[100.5, 80.5]], True)
     inside = [patch for patch in others if patch.tumour.all() and not len(patch.cells)]
     outside = [patch for patch in others if not patch.tumour.any()]

@@ -13,6 +13,7 @@ from mastos.pathology.ki67.nuclei.cells import Cells, Kind
 from mastos.pathology.ki67.nuclei.patches import Patch
 from mastos.pathology.ki67.single_pass.detector import SinglePassDetector
 from mastos.pathology.ki67.single_pass.network import SinglePass
+from mastos.pathology.ki67.single_pass.training import LAMP_SDS
 from mastos.stats.detection import matched, overlap_score
 
 _MOST_PATCHES, _SIDE_PX, _RESTAINED = 16, 256, 24
@@ -52,7 +53,7 @@ def graph_of(
 
 def _restained(images: list[Array], seed: int) -> list[Array]:
     """Return pieces in other stains, since another laboratory's slides must fit within int8's ranges too."""
-    stain, pieces = RandStain().set_random_state(seed), []
+    stain, pieces = RandStain(LAMP_SDS).set_random_state(seed), []
     for number in range(_RESTAINED):
         image = images[number % len(images)][:_SIDE_PX, :_SIDE_PX]
         filled = np.pad(image, [*((0, _SIDE_PX - side) for side in image.shape[:2]), (0, 0)], "symmetric")

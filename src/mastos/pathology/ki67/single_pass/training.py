@@ -24,7 +24,9 @@ from mastos.pathology.ki67.single_pass.network import InPyTorch, SinglePass
 _PASSES, _STEPS = 50, (400, 20_000)
 _WEIGHTS = (15.0, 0.3, 0.15)
 _HIGHEST_THRESHOLD = 0.5
-_MOST_ZOOM, _ZOOMED_SHARE = 1.45, 0.5
+_MOST_ZOOM, _ZOOMED_SHARE, _MOST_BLUR_PX = 1.45, 0.5, 1.8
+LAMP_SDS = (0.015, 0.025)
+"""What the white balance leaves of a lamp's colour and brightness."""
 
 
 def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSettings, seed: int) -> SinglePassDetector:
@@ -44,7 +46,8 @@ def train(network: SinglePass, patches: Sequence[Patch], settings: SinglePassSet
 
 
 def _batches(patches: Sequence[Patch], survey: Survey, settings: SinglePassSettings, seed: int) -> Iterator[Any]:
-    random, augment, room = np.random.default_rng(seed), augmentation(settings.crop_px, seed), settings.crop_px * 5 // 4
+    random, room = np.random.default_rng(seed), settings.crop_px * 5 // 4
+    augment = augmentation(settings.crop_px, seed, _MOST_BLUR_PX, LAMP_SDS)
 
     def prepare(patch: Patch) -> Tensor:
         maps = np.concatenate([patch.pixels.transpose(2, 0, 1), targets_of(patch, settings.mpp)])
