@@ -21,7 +21,7 @@ _MODULES = {
     "study.inference": ("Predictor",),
     "study.results": ("Evaluation", "evaluate", "open_study"),
     "study.store": ("Entry", "Extractor", "Inputs"),
-    "study.task": ("Answers", "Fitted", "Model", "ScoringTask", "Task"),
+    "study.task": ("Answers", "Fitted", "Holding", "Model", "ScoringTask", "Task"),
     "study.workspace": ("Workspace",),
 }
 __all__ = sorted(name for names in _MODULES.values() for name in names)
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from mastos.study.store import Inputs as Inputs
     from mastos.study.task import Answers as Answers
     from mastos.study.task import Fitted as Fitted
+    from mastos.study.task import Holding as Holding
     from mastos.study.task import Model as Model
     from mastos.study.task import ScoringTask as ScoringTask
     from mastos.study.task import Task as Task

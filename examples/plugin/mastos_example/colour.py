@@ -48,6 +48,9 @@ class ColourModel(mastos.Model[Colour]):
         logits = np.pad(logits, ((0, 0), (len(self.classes) - logits.shape[1], 0)))
         return mastos.Answers.of_classes(softmax(logits, axis=1), inputs.by_case, self.classes)
 
+    def contents(self) -> list[mastos.Holding]:
+        return [mastos.Holding("The coefficients of a regression on three colours.", of_single_patients=False)]
+
 
 class ColourTask(mastos.Task[ColourParams, Colour]):
     params_type = ColourParams

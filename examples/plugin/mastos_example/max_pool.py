@@ -9,6 +9,7 @@ import mastos
 
 class MaxPool(mastos.Aggregator):
     title = "max-pooling"
+    may_keep_cases = False
 
     def __init__(self, features: int, classes: int, settings: Any) -> None:
         super().__init__(features, classes, settings)

@@ -24,7 +24,7 @@ from mastos.mammography.fusion.network import backbone_of
 from mastos.mammography.pictures import Explainer
 from mastos.mammography.settings import FusionSettings, Params
 from mastos.mammography.usable import Usable
-from mastos.study.task import Answers, CrossSite, Fitted
+from mastos.study.task import Answers, CrossSite, Fitted, Holding
 from mastos.study.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -119,3 +119,10 @@ class Classifier:
         evidence = self.ensemble.evidence(crops_of(views), features, explainer.crop)
         answers = Answers.of_classes(special.softmax(by_case(evidence.logits, case), axis=1), cases, explainer.classes)
         return replace(answers, draw=partial(explainer.write, views, evidence))
+
+    def contents(self) -> list[Holding]:
+        """Return what the networks and their selected features hold of the training data."""
+        return [
+            Holding("The weights of neural networks that were trained on the lesions. They hold no image.", False),
+            Holding("Quantiles of the selected features, which are the values of single training patients.", True),
+        ]

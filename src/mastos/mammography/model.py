@@ -29,10 +29,17 @@ from mastos.mammography.inputs import NUMBERS, read_lesions
 from mastos.mammography.lesions.measurement import ALGORITHM_VERSION
 from mastos.mammography.pages import EXPLANATIONS
 from mastos.mammography.settings import CropSettings, LesionSettings, Params
-from mastos.mammography.unusual import WHOLE_BREASTS, are_whole_breasts, feature_flags, image_flags, knows_whole_breasts
+from mastos.mammography.unusual import (
+    WHOLE_BREASTS,
+    are_whole_breasts,
+    feature_flags,
+    image_flags,
+    knows_whole_breasts,
+    range_contents,
+)
 from mastos.mammography.usable import Usable
 from mastos.study.store import Inputs
-from mastos.study.task import Answers, Fitted, Model, require_known_version
+from mastos.study.task import Answers, Fitted, Holding, Model, require_known_version
 from mastos.study.workspace import Workspace
 
 _MOST_MISSING = 0.5
@@ -130,6 +137,9 @@ class LesionModel(Model[Features]):
             if self.reads_images
             else ("a cohort of a feature table", "images")
         )
+
+    def contents(self) -> list[Holding]:
+        return [*self.classifier.contents(), *range_contents(self.bundle)]
 
     def inspectors(self) -> dict[str, Callable[[Inputs[Features]], pd.DataFrame]]:
         return {"embeddings": lambda inputs: self._features(inputs).set_axis(self.names, axis=1)}

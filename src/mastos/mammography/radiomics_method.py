@@ -15,7 +15,7 @@ from mastos.mammography.radiomics.candidates import Samples
 from mastos.mammography.radiomics.classifier import Ensemble
 from mastos.mammography.settings import ClassifierSettings, Params
 from mastos.mammography.usable import Usable
-from mastos.study.task import Answers, CrossSite, Fitted
+from mastos.study.task import Answers, CrossSite, Fitted, Holding
 from mastos.study.workspace import Workspace
 
 
@@ -53,3 +53,7 @@ class Classifier:
         features = case_features(views, [PREFIX + name for name in self._card.preprocessing["features"]])
         probabilities = self.ensemble.probabilities(features.to_numpy()) if len(features) else None
         return Answers.of_classes(probabilities, features.index, self._card.classes)
+
+    def contents(self) -> list[Holding]:
+        """Return what the classifiers hold of the training data."""
+        return [Holding("Medians, quantiles or support vectors, which are single patients' feature values.", True)]

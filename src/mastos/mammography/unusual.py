@@ -8,6 +8,7 @@ import pandas as pd
 from mastos.core.arrays import Ints
 from mastos.core.bundle import Bundle
 from mastos.core.files import read_json
+from mastos.study.task import Holding
 
 CROPPED, FLAGS, WHOLE_BREASTS = "cropped", "flags", "whole_breasts"
 ODD_FEATURES = "features unlike the training cases'"
@@ -48,3 +49,9 @@ def feature_flags(folder: Path, features: pd.DataFrame, used: Ints) -> dict[str,
     outside = (features < np.array(usual["low"])) | (features > np.array(usual["high"]))
     share = np.fmax(outside.mean(axis=1), outside.iloc[:, used].mean(axis=1))
     return dict.fromkeys(features.index[share > _MOST_OUTSIDE], ODD_FEATURES)
+
+
+def range_contents(bundle: Bundle) -> list[Holding]:
+    """Return what a bundle's ranges hold of the training data, if it has any."""
+    what = "Each feature's 1st and 99th percentile in training, which can be the values of single patients."
+    return [Holding(what, True)] if _RANGES in bundle.card.files else []

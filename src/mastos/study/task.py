@@ -94,6 +94,16 @@ class Option(NamedTuple):
     per_image: bool = False
 
 
+@dataclass(frozen=True)
+class Holding:
+    """Something that a model's own files hold of its training data."""
+
+    what: str
+    """A plain sentence, for a data-protection officer."""
+    of_single_patients: bool
+    """Whether the values of single training patients can be read from it."""
+
+
 class Model(ABC, Generic[Result]):
     """A loaded bundle. Validation, `mastos predict`, the Python API and serving all predict through it."""
 
@@ -127,6 +137,10 @@ class Model(ABC, Generic[Result]):
     def inspectors(self) -> Mapping[str, Callable[[Inputs[Result]], pd.DataFrame]]:
         """Return the functions that give its `attention`, `embeddings` or `cells`, as far as it has them."""
         return {}
+
+    def contents(self) -> list[Holding]:
+        """Return what its own files hold of the training data. A model that does not say may hold anything."""
+        return [Holding("The model does not say what its files hold, so they may hold patients' values.", True)]
 
 
 def read_files(table: Table, problems: list[Problem]) -> pd.DataFrame:

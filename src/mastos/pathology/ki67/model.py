@@ -18,7 +18,7 @@ from mastos.pathology.ki67.settings import Params
 from mastos.pathology.slides.opening import lacks_scale
 from mastos.pathology.slides.rows import example_row, image_title, read_slides
 from mastos.study.store import Inputs
-from mastos.study.task import Answers, Model, require_known_version
+from mastos.study.task import Answers, Holding, Model, require_known_version
 
 
 class Scorer(Model[Counted]):
@@ -44,6 +44,15 @@ class Scorer(Model[Counted]):
 
     def inspectors(self) -> dict[str, Callable[[Inputs[Counted]], pd.DataFrame]]:
         return {"cells": _cells}
+
+    def contents(self) -> list[Holding]:
+        if self.params.model == "deconvolution":
+            return [Holding("Fixed thresholds of colour and size. Nothing in them was learnt from patients.", False)]
+        learnt = (
+            "The weights of neural networks that were trained on annotated areas of slides, with the ranges of their "
+            "inner values, two thresholds and the usual size of a nucleus. They hold no image, annotation or score."
+        )
+        return [Holding(learnt, False)]
 
 
 def _cells(inputs: Inputs[Counted]) -> pd.DataFrame:

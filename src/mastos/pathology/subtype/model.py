@@ -26,7 +26,7 @@ from mastos.pathology.subtype.mil.ensemble import BagEnsemble
 from mastos.pathology.subtype.mil.settings import MilSettings
 from mastos.pathology.subtype.settings import ExplainSettings, TileSettings
 from mastos.study.store import Entry, Inputs
-from mastos.study.task import Answers, Model, require_known_version
+from mastos.study.task import Answers, Holding, Model, require_known_version
 
 NETWORKS_FILE = "networks.safetensors"
 
@@ -76,6 +76,19 @@ class BagModel(Model[Floats]):
 
     def inspectors(self) -> dict[str, Callable[[Inputs[Floats]], pd.DataFrame]]:
         return {"embeddings": self._embeddings, "attention": self._attention}
+
+    def contents(self) -> list[Holding]:
+        learnt = (
+            "The weights of classifiers that were trained on the slides' features, with those features' means and "
+            "spreads, and the directions in which the training hospitals differ. They hold no image or tile."
+        )
+        held = [Holding(learnt, False)]
+        if self.extractor.recipe:
+            held.append(Holding("A pretrained image encoder, which this study did not train.", False))
+        for title in sorted({own.title for own in self.ensemble.networks if own.may_keep_cases}):
+            what = f"The aggregator {title} does not say what its weights hold, so they may hold patients' features."
+            held.append(Holding(what, True))
+        return held
 
     def _embeddings(self, inputs: Inputs[Floats]) -> pd.DataFrame:
         vectors = [self.ensemble.embed(_bag(entries)).ravel() for entries in inputs.by_case.values()]

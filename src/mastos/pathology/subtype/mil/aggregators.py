@@ -42,6 +42,8 @@ class Aggregator(nn.Module, ABC):
     """The name that reports show. By default, it is the class's name."""
     attends: ClassVar[bool] = True
     """Whether its attention tells tiles apart. If it does not, tiles are ranked by their evidence."""
+    may_keep_cases: ClassVar[bool]
+    """Whether its weights may hold a training case's features, as prototypes do. A plug-in may, unless it says no."""
     centre: Tensor
     scale: Tensor
     directions: Tensor
@@ -50,6 +52,7 @@ class Aggregator(nn.Module, ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.title = vars(cls).get("title", cls.__name__)
+        cls.may_keep_cases = vars(cls).get("may_keep_cases", not cls.__module__.startswith("mastos."))
 
     def __init__(self, features: int, classes: int, settings: MilSettings) -> None:
         super().__init__()

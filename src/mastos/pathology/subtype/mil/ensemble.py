@@ -37,13 +37,18 @@ class BagEnsemble:
 
     def __call__(self, batch: Batch) -> Floats:
         """Return the class probabilities of these bags."""
-        logits = logits_of([member for own in self.members.values() for member in own.values()], [batch])
+        logits = logits_of(self.networks, [batch])
         return self.blend(logits.reshape(len(self.members), -1, *logits.shape[1:]).mean(axis=1))
+
+    @property
+    def networks(self) -> list[Aggregator]:
+        """All members, by aggregator and then by fold."""
+        return [member for own in self.members.values() for member in own.values()]
 
     @property
     def attends(self) -> bool:
         """Whether it is of one kind of aggregator, whose attention tells tiles apart."""
-        return len(self.members) == 1 and all(own.attends for folds in self.members.values() for own in folds.values())
+        return len(self.members) == 1 and all(own.attends for own in self.networks)
 
     def explain(self, bag: Floats, fold: int | None = None) -> Explained:
         """Return the evidence and the attention of each tile. `fold` asks only the members that never saw it."""
