@@ -1,6 +1,6 @@
 """The files of one evaluation: verdict, page, summary, metrics and plot data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,14 @@ from mastos.core.bundle import Bundle
 from mastos.core.curves import Curve
 from mastos.core.errors import bad_input
 from mastos.core.files import write_json, write_text
-from mastos.report import learning, plots, wording
+from mastos.report import learning, plots, sites, wording
+from mastos.report.figures import Picture
 from mastos.report.pages import write_page
 from mastos.report.text import markdown_summary
 from mastos.report.unjudged import INDEX_STYLE
-from mastos.validation.checks import POOLED
 from mastos.validation.context import Figure, describe, shift_in_table, subgroup_figures
 from mastos.validation.predictions import Predictions
-from mastos.validation.results import ALL
 from mastos.validation.verdict import Verdict
-
-_FEWEST_TO_DRAW = 10
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,6 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
     """Write verdict.json, report.html, summary.md, metrics.json and plots/ into the folder."""
     title, described = facts.name if facts else title_of(table), describe(table)
     shift = facts.shift if facts else shift_in_table(table)
-    judged = _headline_results(verdict, described)
-    pooled = [asdict(result) for result in judged if result.group == POOLED]
-    internal = [line for line in described["internal"] if line["group"] == ALL or line["patients"] >= _FEWEST_TO_DRAW]
     write_page(
         folder / "report.html",
         "report.html",
@@ -70,8 +64,8 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
         facts=facts,
         flow=_flow(table),
         classifies=table.classifies,
-        forest=plots.forest([*described["external"], *pooled], internal, judged),
-        undrawn=len(described["internal"]) - len(internal),
+        forest=sites.by_site(verdict, described),
+        undrawn=len(described["internal"]) - len(sites.development_section(described).lines),
         learning=learning.section(facts.curves if facts else []),
         pictures=_pictures(table.external.scored.rated, described),
     )
@@ -115,16 +109,7 @@ def metrics(verdict: Verdict, described: dict[str, list[Figure]]) -> dict[str, A
     return summary | {"sites": {figure["group"]: rounded(figure) for figure in described["external"][1:]}}
 
 
-def _headline_results(verdict: Verdict, described: dict[str, list[Figure]]) -> list[Any]:
-    headline = described["external"][0]
-    return [
-        r
-        for r in verdict.checks
-        if (r.title, r.subject) == (headline["title"], headline["subject"]) and (r.by == "site" or r.group == ALL)
-    ]
-
-
-def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str, str]:
+def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str, Picture]:
     if not len(rows):
         return {}
     if rows.classifies:

@@ -1,15 +1,19 @@
-"""Matplotlib figures as SVG, in one style."""
+"""Matplotlib figures in one style, for a page or as SVG and PDF files."""
 
 import base64
 import io
 import warnings
 from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from pathlib import Path
+from typing import Literal, ParamSpec
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+
+from mastos.core.files import atomic
 
 P = ParamSpec("P")
 
@@ -23,10 +27,64 @@ _STYLE = {
     "figure.constrained_layout.use": True,
     "font.size": 9,
     "legend.frameon": False,
+    # Journals ask for TrueType, and refuse Matplotlib's default of Type 3.
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "mastos",
     "text.parse_math": False,
 }
+# Without a date, the same figure gives the same bytes.
+_METADATA = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None, "Creator": None, "Producer": None}}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure that is drawn when it is asked for. In a template it stands for its data URI."""
+
+    draw: Callable[[], Figure]
+    stamp: str = ""
+
+    def stamped(self, words: str) -> "Picture":
+        """Return the picture with a line of text under it, which stays with it wherever the file goes."""
+        return replace(self, stamp=words)
+
+    def render(self, kind: Literal["svg", "pdf"]) -> bytes:
+        """Return the content of an SVG or PDF file."""
+        stream = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            # In SVG the text stays text, and the browser has the glyphs that Matplotlib's font lacks.
+            if kind == "svg":
+                warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            figure = self.draw()
+            if self.stamp:
+                figure.set_figheight(figure.get_figheight() + 0.2)
+                figure.supxlabel(self.stamp, color=COLOURS[1], fontsize=8, fontweight="bold")
+            figure.savefig(stream, format=kind, metadata=_METADATA[kind], dpi=100 if kind == "svg" else 300)
+        return stream.getvalue()
+
+    @property
+    def uri(self) -> str:
+        """The picture as a data URI."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.render("svg")).decode()
+
+    def write(self, folder: Path, name: str) -> None:
+        """Write the picture into the folder as `name`.svg and `name`.pdf."""
+        for kind in ("svg", "pdf"):
+            with atomic(folder / f"{name}.{kind}") as temporary:
+                temporary.write_bytes(self.render(kind))
+
+    def __str__(self) -> str:
+        return self.uri
+
+
+def picture(draw: Callable[P, Figure]) -> Callable[P, Picture]:
+    """Make a function that draws a figure return it as a `Picture`."""
+
+    @wraps(draw)
+    def pictured(*args: P.args, **kwargs: P.kwargs) -> Picture:
+        return Picture(partial(draw, *args, **kwargs))
+
+    return pictured
 
 
 def svg(draw: Callable[P, Figure]) -> Callable[P, str]:
@@ -34,12 +92,7 @@ def svg(draw: Callable[P, Figure]) -> Callable[P, str]:
 
     @wraps(draw)
     def drawn(*args: P.args, **kwargs: P.kwargs) -> str:
-        stream = io.BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-            # The text stays text, and the browser has the glyphs that Matplotlib's font lacks.
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            draw(*args, **kwargs).savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
-        return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+        return picture(draw)(*args, **kwargs).uri
 
     return drawn
 

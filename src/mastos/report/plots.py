@@ -1,18 +1,20 @@
 """The report's plots, and the points behind them, which also go to `dvc plots`."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mastos.report.figures import COLOURS, GREY, short, svg
+from mastos.report.figures import COLOURS, GREY, picture, short, svg
 from mastos.report.wording import interval, number
 from mastos.stats.auroc import roc_curve
 from mastos.stats.proportions import proportion
 from mastos.validation.agreement import readers_mean
 from mastos.validation.predictions import Predictions
-from mastos.validation.results import ALL, Result
 
 _MOST_POINTS = 400
 
@@ -53,42 +55,101 @@ def agreement_points(rows: Predictions) -> pd.DataFrame:
 _SQUARE = (3.6, 3.5)
 
 
-@svg
-def forest(external: list[dict[str, Any]], internal: list[dict[str, Any]], judged: list[Result]) -> Figure:
-    """Draw a line for each site, with the bar that it was held to."""
-    lines = [(name, f) for name, figures in (("Held out", external), ("Development", internal)) for f in figures]
-    bars = {result.group: result.at_least for result in judged}
-    figure = Figure(figsize=(9, 0.9 + 0.26 * len(lines)))
-    axes = figure.subplots()
-    labels = []
-    for y, (cohort, line) in enumerate(lines):
-        pooled, colour = y in (0, len(external)), COLOURS[0] if cohort == "Held out" else GREY
-        labels.append(f"{f'{cohort}, all' if pooled else short(line['group'])}  (n = {line['patients']})")
-        if line["low"] is not None and line["high"] is not None:
-            axes.hlines(y, line["low"], line["high"], color=colour, linewidth=1.6)
-        if line["estimate"] is not None:
-            marker, size = ("D", 6) if pooled else ("o", 4.5)
-            axes.plot(line["estimate"], y, marker, color=colour, markersize=size, clip_on=False)
-        if cohort == "Held out" and (bar := bars.get(ALL if pooled else line["group"])) is not None:
-            axes.vlines(bar, y - 0.5, y + 0.5, color=COLOURS[1], linewidth=2, label="The policy's bar")
-        said = "cannot be computed" if line["estimate"] is None else f"{number(line['estimate'])}  ({interval(line)})"
-        axes.text(1.02, y, said, transform=axes.get_yaxis_transform(), va="center", color=colour)
-    axes.set_yticks(range(len(lines)), labels)
-    for y in {0, len(external)} & set(range(len(lines))):
-        axes.get_yticklabels()[y].set_fontweight("bold")
-    if internal:
-        axes.axhline(len(external) - 0.5, color="#dddddd", linewidth=1)
-    lowest = min([0.5, *(f["low"] for _, f in lines if f["low"] is not None)])
-    axes.set(
-        ylim=(len(lines) - 0.5, -0.5),
-        xlim=(max(lowest - 0.03, -1), 1),
-        xlabel=" against the ".join(filter(None, [external[0]["title"], external[0]["subject"]]))
-        + ", with its 95% interval",
-    )
-    axes.tick_params(axis="y", length=0)
+@dataclass(frozen=True)
+class Line:
+    """One line of a forest plot. An undefined value is None."""
+
+    label: str
+    patients: int | None
+    estimate: float | None
+    low: float | None
+    high: float | None
+    bar: float | None = None
+    """What the policy asked of this figure."""
+    kind: Literal["site", "total", "prediction"] = "site"
+    """A total is drawn as a diamond. A prediction interval is a band, whose estimate is not shown."""
+
+    @classmethod
+    def of(
+        cls,
+        figure: Mapping[str, Any],
+        label: str,
+        kind: Literal["site", "total", "prediction"] = "site",
+        bar: float | None = None,
+    ) -> "Line":
+        """Return the line of a figure of `validation.context`."""
+        patients = None if kind == "prediction" else figure["patients"]
+        return cls(label, patients, figure["estimate"], figure["low"], figure["high"], bar, kind)
+
+    @property
+    def in_words(self) -> str:
+        """The estimate with its interval."""
+        spanned = interval(self)
+        if self.kind == "prediction" and spanned:
+            return spanned
+        if self.estimate is None:
+            return "cannot be computed"
+        return f"{number(self.estimate)} ({spanned or 'no interval'})"
+
+
+@dataclass(frozen=True)
+class Section:
+    """The lines of a forest plot that stand under one title."""
+
+    title: str
+    lines: Sequence[Line]
+    muted: bool = False
+    """Whether it is drawn in grey, as figures are that do not count as evidence."""
+
+
+@picture
+def forest(sections: Sequence[Section], measure: str) -> Figure:
+    """Draw each section's lines under its title. `measure` names the figure, which is at most 1, such as "AUROC"."""
+    sections = [section for section in sections if section.lines]
+    rows = sum(len(section.lines) + 1 for section in sections)
+    figure = Figure(figsize=(7.6, 0.85 + 0.21 * rows))
+    names, axes, values = figure.subplots(1, 3, sharey=True, width_ratios=(3, 2.9, 1.7))
+    names.text(0.98, -1, "Patients", ha="right", va="center", color=GREY)
+    values.text(0, -1, "Estimate (95% interval)", va="center", color=GREY)
+    y = 0
+    for section in sections:
+        colour = GREY if section.muted else COLOURS[0]
+        # A long title runs on over the plot, whose row is empty.
+        names.text(0, y, short(section.title, 90), va="center", fontweight="bold", in_layout=False)
+        for line in section.lines:
+            y += 1
+            style = {"va": "center", "color": "#555c66" if section.muted else "black", "in_layout": False}
+            names.text(0.04, y, short(line.label, 32), **style)
+            names.text(0.98, y, "" if line.patients is None else f"{line.patients:,}", ha="right", **style)
+            values.text(0, y, line.in_words, fontweight="normal" if line.kind == "site" else "bold", **style)
+            _draw_line(axes, line, y, colour)
+        y += 1
+    drawn = [value for own in sections for line in own.lines for value in (line.low, line.estimate, line.bar)]
+    lowest = min([0.5, *(value for value in drawn if value is not None)])
+    axes.set(ylim=(rows - 0.4, -1.5), xlim=(lowest - 0.03, 1), xlabel=measure, yticks=[])
+    axes.spines["left"].set_visible(False)
+    axes.patch.set_visible(False)
+    for margin in (names, values):
+        margin.set_axis_off()
     if handles := axes.get_legend_handles_labels()[0]:
-        axes.legend(handles[:1], ["The policy's bar"], loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+        values.legend(
+            handles[:1], ["The policy's bar"], loc="upper left", bbox_to_anchor=(0, 0), borderpad=0, handlelength=0.4
+        ).set_in_layout(False)
     return figure
+
+
+def _draw_line(axes: Axes, line: Line, y: int, colour: str) -> None:
+    axes.axhline(y, color="#eceef1", linewidth=0.6, zorder=0)
+    if line.low is not None and line.high is not None:
+        if line.kind == "prediction":
+            axes.barh(y, line.high - line.low, 0.4, left=line.low, color=colour, alpha=0.35, linewidth=0)
+        else:
+            axes.hlines(y, line.low, line.high, color=colour, linewidth=1.6)
+    if line.estimate is not None and line.kind != "prediction":
+        marker, size = ("D", 6) if line.kind == "total" else ("o", 4.5)
+        axes.plot(line.estimate, y, marker, color=colour, markersize=size, clip_on=False)
+    if line.bar is not None:
+        axes.plot(line.bar, y, "|", color=COLOURS[1], markersize=11, markeredgewidth=2, label="bar")
 
 
 def _unit_square(title: str, x: str, y: str, top: float = 1) -> tuple[Figure, Any]:
@@ -101,7 +162,7 @@ def _unit_square(title: str, x: str, y: str, top: float = 1) -> tuple[Figure, An
     return figure, axes
 
 
-@svg
+@picture
 def roc(points: pd.DataFrame) -> Figure:
     """Draw each class's ROC curve."""
     figure, axes = _unit_square("ROC, each class against the rest", "1 − specificity", "Sensitivity")
@@ -124,7 +185,7 @@ def even_curves(title: str, x: str, y: str, curves: dict[str, list[float]]) -> F
     return figure
 
 
-@svg
+@picture
 def calibration(points: pd.DataFrame) -> Figure:
     """Draw the observed share against the predicted probability."""
     figure, axes = _unit_square("Calibration", "Predicted probability", "Observed share, with 95% interval")
@@ -137,7 +198,7 @@ def calibration(points: pd.DataFrame) -> Figure:
     return figure
 
 
-@svg
+@picture
 def confusion(rows: Predictions) -> Figure:
     """Draw the confusion matrix of the calls."""
     counts = rows.truth.T.astype(int) @ np.eye(len(rows.names), dtype=int)[rows.called]
@@ -156,7 +217,7 @@ def confusion(rows: Predictions) -> Figure:
     return figure
 
 
-@svg
+@picture
 def scatter(points: pd.DataFrame) -> Figure:
     """Draw the model's scores against the readers' mean."""
     figure, axes = _unit_square("Agreement", "Readers' mean (%)", "Model (%)", top=100)
@@ -164,7 +225,7 @@ def scatter(points: pd.DataFrame) -> Figure:
     return figure
 
 
-@svg
+@picture
 def bland_altman(points: pd.DataFrame, levels: dict[str, float]) -> Figure:
     """Draw the differences from the readers, with a line at each of the `levels`."""
     figure = Figure(figsize=(5.4, _SQUARE[1]))
