@@ -15,6 +15,7 @@ from mastos.stats.proportions import proportion
 from mastos.validation.agreement import readers_mean
 from mastos.validation.checks import measure_groups
 from mastos.validation.policy import CHECKS_OF_CALLS, CHECKS_OF_SETS, Check
+from mastos.validation.pooling import pool
 from mastos.validation.predictions import Predictions
 from mastos.validation.results import ALL
 from mastos.validation.subgroups import Subgroups
@@ -43,13 +44,15 @@ def _measured(table: Predictions, check: dict[str, Any]) -> list[Figure]:
 
 
 def describe(table: Predictions) -> dict[str, list[Figure]]:
-    """Return the headline figure overall and at every site, further figures, and the reasons for caution."""
+    """Return the headline figure overall, at every site and across them, further figures, and the reasons for caution."""
     headline = {"check": "auroc"} if table.classifies else {"check": "icc", "against": "mean"}
 
     def by_site(rows: Predictions) -> list[Figure]:
         return _measured(rows, headline) + _measured(rows, headline | {"by": "site"})
 
     described = {"external": by_site(table), "internal": [], "further": [], "cautions": [], "sets": []}
+    across_sites = pool(described["external"][1:])
+    described["across_sites"] = across_sites.figures() if across_sites else []
     if len(internal := table.internal):
         described["internal"] = by_site(replace(internal, frame=internal.frame.assign(cohort="external")))
     if len(external := table.external):

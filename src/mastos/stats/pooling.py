@@ -1,0 +1,83 @@
+"""Random-effects pooling of one figure over sites, and what to expect at a site that is not among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from mastos.core.arrays import Floats
+from mastos.stats.intervals import UPPER_QUANTILE, Estimate
+
+FEWEST_TO_POOL, FEWEST_TO_PREDICT = 2, 3
+_LEVELS = (np.arange(200) + 0.5) / 200
+
+
+@dataclass(frozen=True)
+class RandomEffects:
+    """The summary of several sites' estimates, on the scale on which they were given."""
+
+    mean: Estimate
+    between_variance: float
+    """τ², the variance of the sites' true values."""
+    q: float
+    """Cochran's Q."""
+    i_squared: float
+    """The share of the estimates' variation that chance does not explain."""
+    next_site: Estimate
+    """The mean with its 95% prediction interval, which has no ends with fewer than `FEWEST_TO_PREDICT` sites."""
+
+
+def random_effects(values: Floats, variances: Floats) -> RandomEffects:
+    """Pool two or more independent estimates, given their sampling variances.
+
+    τ² is Paule and Mandel's. The mean's interval is Hartung and Knapp's, and never narrower than the plain t interval.
+    The prediction interval is the wider, at each end, of Higgins, Thompson and Spiegelhalter's and of one that allows
+    for how little is known about τ². The first alone is too narrow where chance hides the differences between sites.
+    """
+    freedom = len(values) - 1
+    between = _variance_at_which_q_is(freedom, values, variances)
+    mean, variance, _ = _weighted(values, variances + between)
+    # At Paule and Mandel's τ², Hartung and Knapp's factor on the variance is 1, or less where τ² is 0.
+    reach = float(special.stdtrit(freedom, UPPER_QUANTILE) * np.sqrt(variance))
+    q, next_site = _weighted(values, variances)[2], Estimate(mean)
+    if len(values) >= FEWEST_TO_PREDICT:
+        spread = float(special.stdtrit(freedom - 1, UPPER_QUANTILE) * np.sqrt(between + variance))
+        next_site = Estimate(mean, mean - spread, mean + spread).covering(*_allowing_for_tau(values, variances))
+    i_squared = 1 - freedom / q if q > freedom else 0.0
+    return RandomEffects(Estimate(mean, mean - reach, mean + reach), between, q, i_squared, next_site)
+
+
+def _weighted(values: Floats, variances: Floats) -> tuple[float, float, float]:
+    """Return the inverse-variance mean, its variance, and the weighted sum of squares about it, which is Q."""
+    weights = 1 / variances
+    mean = float(weights @ values / weights.sum())
+    return mean, float(1 / weights.sum()), float(weights @ (values - mean) ** 2)
+
+
+def _variance_at_which_q_is(target: float, values: Floats, variances: Floats) -> float:
+    """Return the τ² that brings Q down to the target, or 0 if it is no higher."""
+
+    def excess(between: float) -> float:
+        return _weighted(values, variances + between)[2] - target
+
+    if excess(0) <= 0:
+        return 0.0
+    return float(optimize.brentq(excess, 0, 2 * len(values) * values.var() / target, xtol=1e-14))
+
+
+def _allowing_for_tau(values: Floats, variances: Floats) -> tuple[float, float]:
+    """Return the middle 95% of a new site's value, averaged over every τ² that the estimates leave plausible.
+
+    At the true τ², Q has a χ² distribution. So each quantile of that distribution gives one equally plausible τ².
+    """
+    between = np.array(
+        [_variance_at_which_q_is(q, values, variances) for q in special.chdtri(len(values) - 1, _LEVELS)]
+    )
+    means, errors, _ = np.transpose([_weighted(values, variances + own) for own in between])
+    spreads = np.sqrt(between + errors)
+
+    def quantile(level: float) -> float:
+        ends = (means - 5 * spreads).min(), (means + 5 * spreads).max()
+        return float(optimize.brentq(lambda x: special.ndtr((x - means) / spreads).mean() - level, *ends))
+
+    return quantile(1 - UPPER_QUANTILE), quantile(UPPER_QUANTILE)
