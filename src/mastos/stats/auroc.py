@@ -79,9 +79,9 @@ def auroc(positive: Bools, scores: Floats, patients: Array, strata: Array | None
     if not weight.any(axis=1).all():
         return Estimate()
     per_pair = (weight / weight.sum(axis=1, keepdims=True) / len(weight)) ** 2 / np.maximum(m * n, 1)
-    fixed, growing = per_pair.sum(), (per_pair * ((m + n) / 2 - 1)).sum()
+    fixed, growing = float(per_pair.sum()), float((per_pair * ((m + n) / 2 - 1)).sum())
 
-    def variance_at(theta: Floats) -> Floats:
+    def variance_at(theta: float) -> float:
         shape = (1 - theta) / (2 - theta) + theta / (1 + theta)
         return theta * (1 - theta) * (fixed + shape * growing)
 

@@ -104,14 +104,20 @@ class Jackknife:
         return low, quantile(self.value + step, variance + step**2, UPPER_QUANTILE)
 
 
-def score_interval(value: float, variance_at: Callable[[Floats], Floats]) -> tuple[float, float]:
+def score_interval(value: float, variance_at: Callable[[float], float]) -> tuple[float, float]:
     """Return the range of true values in [0, 1] from which `value` is at most Z of their standard errors away."""
-    inside, outside = np.array([value, value]), np.array([0.0, 1.0])
-    for _ in range(40):
-        middle = (inside + outside) / 2
-        accepted = (middle - value) ** 2 <= Z**2 * variance_at(middle)
-        inside, outside = np.where(accepted, middle, inside), np.where(accepted, outside, middle)
-    return float(outside[0]), float(outside[1])
+
+    def end(outside: float) -> float:
+        inside = value
+        for _ in range(40):
+            middle = (inside + outside) / 2
+            if (middle - value) * (middle - value) <= Z**2 * variance_at(middle):
+                inside = middle
+            else:
+                outside = middle
+        return outside
+
+    return end(0.0), end(1.0)
 
 
 def jackknife_of_sums(statistic: Callable[[Floats], Floats], terms: Floats, patient: Ints) -> Jackknife:

@@ -69,19 +69,22 @@ class Predictions:
     @property
     def states_calls(self) -> bool:
         """Whether a classifier's table says which class it calls each case."""
-        return self.classifies and CALLS in self.frame and bool((self.frame[CALLS] != "").any())
+        return self.classifies and CALLS in self.frame and bool((self.frame[CALLS].to_numpy() != "").any())
 
     @cached_property
     def called(self) -> Ints:
         """The index of each scored case's class in the column `predicted`, or else of its most probable one."""
         if self.states_calls:
-            return np.asarray(pd.Index(self.names).get_indexer(self.frame[CALLS]))
+            index = {name: number for number, name in enumerate(self.names)}
+            return np.array([index.get(call, -1) for call in self.frame[CALLS].tolist()], dtype=np.intp)
         return self.predicted.argmax(axis=1)
 
     @property
     def withheld(self) -> Bools:
         """Which of the cases without a prediction the model says that it withheld."""
-        return self.failed & (self.frame.reindex(columns=["status"])["status"] == "withheld").to_numpy()
+        if "status" not in self.frame:
+            return np.zeros(len(self), dtype=bool)
+        return self.failed & (self.frame["status"].to_numpy() == "withheld")
 
     @cached_property
     def sets(self) -> Bools | None:
@@ -98,7 +101,7 @@ class Predictions:
         """Each row's `person`, numbered from 0 without gaps."""
         return codes(self.person)
 
-    @property
+    @cached_property
     def patients(self) -> int:
         """The number of distinct patients."""
         return int(self.patient.max(initial=-1)) + 1
@@ -126,7 +129,8 @@ class Predictions:
 
     def column(self, name: str) -> Array:
         """Return a column's text, with `EMPTY` for an empty cell."""
-        return self.frame[name].replace("", EMPTY).to_numpy(str)
+        cells = self.frame[name].to_numpy(str)
+        return np.where(cells == "", EMPTY, cells)
 
     def groups(self, column: str) -> dict[str, "Predictions"]:
         """Return the cases under each value of a column."""

@@ -26,6 +26,8 @@ from mastos.validation.predictions import Predictions
 from mastos.validation.results import FEWEST_A_SIDE, FEWEST_TO_FAIL, Result, Status
 
 Evidence = Literal["external", "local"]
+COUNTS = ("min_patients", "class_patients", "rated_patients", "leakage")
+"""The checks whose figure is a number of patients."""
 _ALIKE_BY_CHANCE = 2
 _FEWEST_ALL_FAILED = 3
 _MOST_UNRATED = 1 / 3
@@ -47,9 +49,9 @@ class Training:
         """Collect the patients, file hashes and sites of a table's rows."""
         named = frame["file"] != "" if "file" in frame else False
         return cls(
-            frozenset(frame["patient_id"].str.casefold()),
-            frozenset(" ".join(frame["file_sha256"]).split()),
-            frozenset(map(bare, set(frame["site"]))),
+            frozenset(frame["patient_id"].str.casefold().tolist()),
+            frozenset(" ".join(frame["file_sha256"].tolist()).split()),
+            frozenset(map(bare, frame["site"].unique())),
             int((named & (frame["file_sha256"] == "")).sum()),
         )
 
@@ -252,7 +254,7 @@ def kind_of_evidence(table: Predictions, training: Training | None) -> Evidence:
     external = table.external.frame
     marked = "evidence" in external and (external["evidence"].str.casefold() == "local").any()
     marked |= _trained_on(table.external).isin(["site", "file"]).any()
-    return "local" if marked or trained_at & set(map(bare, set(external["site"]))) else "external"
+    return "local" if marked or trained_at & set(map(bare, external["site"].unique())) else "external"
 
 
 def local_evidence(external: Predictions, policy: Policy) -> Result:
