@@ -16,12 +16,15 @@ _MODULES = {
     "pathology.subtype.encode": ("Bag", "encode"),
     "pathology.subtype.mil.aggregators": ("Aggregator", "Pooled"),
     "registry.comparison": ("Comparison", "compare"),
+    "registry.elsewhere": ("Elsewhere", "add_evidence"),
+    "registry.exporting": ("Export", "export"),
     "registry.loading": ("load_model",),
     "registry.monitoring": ("Monitoring", "monitor"),
     "study.inference": ("Predictor",),
     "study.results": ("Evaluation", "evaluate", "open_study"),
     "study.store": ("Entry", "Extractor", "Inputs"),
     "study.task": ("Answers", "Fitted", "Holding", "Model", "ScoringTask", "Task"),
+    "study.validating": ("Validation", "validate"),
     "study.workspace": ("Workspace",),
 }
 __all__ = sorted(name for names in _MODULES.values() for name in names)
@@ -42,6 +45,10 @@ if TYPE_CHECKING:
     from mastos.pathology.subtype.mil.aggregators import Pooled as Pooled
     from mastos.registry.comparison import Comparison as Comparison
     from mastos.registry.comparison import compare as compare
+    from mastos.registry.elsewhere import Elsewhere as Elsewhere
+    from mastos.registry.elsewhere import add_evidence as add_evidence
+    from mastos.registry.exporting import Export as Export
+    from mastos.registry.exporting import export as export
     from mastos.registry.loading import load_model as load_model
     from mastos.registry.monitoring import Monitoring as Monitoring
     from mastos.registry.monitoring import monitor as monitor
@@ -58,6 +65,8 @@ if TYPE_CHECKING:
     from mastos.study.task import Model as Model
     from mastos.study.task import ScoringTask as ScoringTask
     from mastos.study.task import Task as Task
+    from mastos.study.validating import Validation as Validation
+    from mastos.study.validating import validate as validate
     from mastos.study.workspace import Workspace as Workspace
 else:
 

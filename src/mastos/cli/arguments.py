@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-BAD_INPUT, MACHINE_FAULT = 2, 3
+NOT_PASSED, BAD_INPUT, MACHINE_FAULT = 1, 2, 3
 
 Name = Annotated[str, typer.Argument(help="A task, such as mammo_subtype, or an endpoint.", show_default=False)]
 AnyName = Annotated[str | None, typer.Argument(help="One task or endpoint. Default: all.", show_default=False)]

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import mastos
-from mastos.cli.arguments import AnyName, Name, OutFolder
+from mastos.cli.arguments import NOT_PASSED, AnyName, Name, OutFolder
 
 if TYPE_CHECKING:
     from mastos.registry.promotion import Decision
 
-NOT_PASSED = 1
 Summary = Annotated[Path | None, typer.Option(metavar="FILE", help="Append a Markdown summary to this file.")]
 
 
@@ -87,6 +86,7 @@ def rollback(name: Name) -> None:
 def history(name: Name) -> None:
     """Show every look at the held-out results, and who promoted what, when, and on what evidence."""
     from mastos.registry.connection import connect
+    from mastos.registry.elsewhere import history_with_evidence
     from mastos.registry.history import history_lines, read_history
     from mastos.registry.models import aliased
     from mastos.registry.tracking import send_waiting
@@ -99,9 +99,10 @@ def history(name: Name) -> None:
     send_waiting(endpoint.root)
     with connect(endpoint.root) as registry:
         events, champion = read_history(registry, endpoint), aliased(registry, endpoint.model_name)
+    lines = history_lines(events, held_out_of(endpoint).id)
+    lines += under_other_names((ledger := ledger_of(endpoint)).read(), ledger.others())
     print(
-        *history_lines(events, held_out_of(endpoint).id),
-        *under_other_names((ledger := ledger_of(endpoint)).read(), ledger.others()),
+        *history_with_evidence(lines, events, champion),
         f"{endpoint.model_name}: " + (f"the champion is version {champion.version}." if champion else "no champion."),
         sep="\n",
     )

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli import doctor, experiments, importing, inference, judging, slides, study, viewing
+from mastos.cli import doctor, elsewhere, experiments, importing, inference, judging, slides, study, viewing
 from mastos.cli.arguments import BAD_INPUT, MACHINE_FAULT
 from mastos.core.errors import InputError, MachineError
 from mastos.core.process import collect_old_objects_rarely, disable_telemetry
@@ -38,6 +38,8 @@ for command in (
     judging.rollback,
     judging.history,
     judging.monitor,
+    elsewhere.export,
+    elsewhere.validate,
     judging.accounts,
     doctor.doctor,
     study.demo,
@@ -45,6 +47,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(importing.app, name="import")
+app.add_typer(elsewhere.evidence, name="evidence")
 app.add_typer(slides.review, name="review")
 app.add_typer(viewing.corrections, name="corrections")
 

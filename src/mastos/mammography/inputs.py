@@ -16,6 +16,14 @@ BOX = ("box_x", "box_y", "box_width", "box_height")
 SEED = ("seed_x", "seed_y")
 NUMBERS = ("spacing_mm", "spacing_y_mm", "mask_segment", *BOX, *SEED)
 LESION_TYPES = ("mass", "calcification", "distortion", "asymmetry")
+LESION_GUIDE = {
+    ("file",): "The mammogram, as DICOM, PNG or TIFF.",
+    ("spacing_mm",): "The size of a pixel in mm, only for a file that does not hold it, such as PNG.",
+    ("mask",): "The lesion's mask, as a picture of the mammogram's size, NIfTI, NRRD or DICOM SEG.",
+    BOX: "Or a box around the lesion: its top left corner and its size, in pixels.",
+    SEED: "Or, less reliably, a point near the lesion's middle.",
+    ("lesion_type",): f"One of {', '.join(LESION_TYPES)}. An empty cell means a mass.",
+}
 _SYNONYMS = {"calcifications": "calcification", "calc": "calcification", "architectural distortion": "distortion"}
 
 

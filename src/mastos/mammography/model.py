@@ -25,7 +25,7 @@ from mastos.mammography.extraction import (
     measured,
     readable,
 )
-from mastos.mammography.inputs import NUMBERS, read_lesions
+from mastos.mammography.inputs import LESION_GUIDE, NUMBERS, read_lesions
 from mastos.mammography.lesions.measurement import ALGORITHM_VERSION
 from mastos.mammography.pages import EXPLANATIONS
 from mastos.mammography.settings import CropSettings, LesionSettings, Params
@@ -39,7 +39,7 @@ from mastos.mammography.unusual import (
 )
 from mastos.mammography.usable import Usable
 from mastos.study.store import Inputs
-from mastos.study.task import Answers, Fitted, Holding, Model, require_known_version
+from mastos.study.task import Answers, Columns, Fitted, Holding, Model, require_known_version
 from mastos.study.workspace import Workspace
 
 _MOST_MISSING = 0.5
@@ -125,6 +125,11 @@ class LesionModel(Model[Features]):
             return pd.DataFrame([{"case_id": "synthetic"} | dict.fromkeys(self.names, 0.5)])
         row = {"case_id": "synthetic", "file": "synthetic.dcm", "mask": "synthetic-mask.png", "lesion_type": "mass"}
         return pd.DataFrame([row | dict.fromkeys(NUMBERS, np.nan)])
+
+    def input_guide(self) -> Columns:
+        if self.reads_images:
+            return LESION_GUIDE
+        return {tuple(self.names): "The lesion's features, measured just as the model's makers measured theirs."}
 
     def lacks_scale(self, file: str) -> bool:
         return has_no_scale(file)

@@ -1,4 +1,4 @@
-"""Promotion history: one MLflow run for each look, refusal, promotion, rollback and monitoring. Aggregates only."""
+"""The history: one MLflow run for each look, promotion, rollback, monitoring, export and evidence. Aggregates only."""
 
 import datetime
 import json
@@ -12,15 +12,18 @@ from mastos.core.programs import who
 from mastos.registry.connection import Registry
 from mastos.registry.models import aliased
 from mastos.registry.names import distinct_name, numbered, plain_name
+from mastos.report.text import printable
 from mastos.study.cohort_reuse import changes, cohort_reuse
 from mastos.study.gate import Judged
 from mastos.study.held_out import take_stock
 from mastos.study.looks import Look, ledger_of, now, parse_look
 from mastos.study.study import Endpoint
+from mastos.validation.elsewhere import Evidence
+from mastos.validation.evidence_file import parse_evidence
 from mastos.validation.results import Result
 
 FORMAT_VERSION = "2"
-Action = Literal["gate", "promote", "rollback", "monitor"]
+Action = Literal["gate", "promote", "rollback", "monitor", "export", "evidence"]
 MOVING, INTERRUPTED, LOOKED = "moving", "interrupted", "looked"
 _ACTION_OF_COMMAND = {
     "dvc repro": "repro",
@@ -31,7 +34,9 @@ _ACTION_OF_COMMAND = {
     "mastos evaluate": "evaluate",
     None: "found",
 }
-_MONITORED_TAG = "mastos.monitored"
+_MONITORED_TAG, _POLICY_TAG = "mastos.monitored", "mastos.policy_sha256"
+_LOOK_TAG, _EVIDENCE_TAG = "mastos.look", "mastos.elsewhere"
+_TAG_LENGTH = 4000
 DONE = {"promote": "promoted", "rollback": "rolled back"}
 
 
@@ -48,6 +53,9 @@ class Event:
     look: Look | None = None
     run_id: str | None = None
     unsettled: bool = False
+    policy: str = ""
+    """For an export, the hash of the policy that went out."""
+    evidence: Evidence | None = None
 
 
 def begin(registry: Registry, endpoint: Endpoint, action: Action, look: Look | None = None) -> str:
@@ -64,11 +72,20 @@ def _create_run(registry: Registry, endpoint: Endpoint, action: str, look: Look 
     if look:
         judged = look.model_dump(include={"verdict", "evidence", "synthetic"}, exclude_none=True)
         tags |= {name: str(value).lower() for name, value in judged.items()}
-        # MLflow cuts a tag at 8,000 characters, which a policy and a hundred sites can pass.
-        text = look.model_dump_json()
-        tags |= {f"mastos.look.{start // 4000:03}": text[start : start + 4000] for start in range(0, len(text), 4000)}
+        tags |= _in_pieces(_LOOK_TAG, look.model_dump_json())
     experiment = registry.experiment(endpoint.model_name)
     return str(registry.client.create_run(experiment, int(time.timestamp() * 1000), tags, action).info.run_id)
+
+
+def _in_pieces(name: str, text: str) -> dict[str, str]:
+    """MLflow cuts a tag at 8,000 characters, which a policy and a hundred sites can pass."""
+    starts = range(0, len(text), _TAG_LENGTH)
+    return {f"{name}.{number:03}": text[start : start + _TAG_LENGTH] for number, start in enumerate(starts)}
+
+
+def _from_pieces(name: str, tags: dict[str, str]) -> Any:
+    text = "".join(tags[key] for key in sorted(tags) if key.startswith(f"{name}."))
+    return json.loads(text) if text else None
 
 
 def mark(registry: Registry, run_id: str, **tags: str) -> None:
@@ -138,13 +155,41 @@ def record_monitoring(registry: Registry, endpoint: Endpoint, record: dict[str, 
     return True
 
 
+def record_export(registry: Registry, endpoint: Endpoint, version: str, policy: str, note: str) -> None:
+    """Add a run which says that a version left the study with the policy of this hash."""
+    finish(
+        registry, begin(registry, endpoint, "export"), "exported", version=version, note=note, **{_POLICY_TAG: policy}
+    )
+
+
+def record_evidence(registry: Registry, endpoint: Endpoint, version: str, evidence: Evidence) -> None:
+    """Add a run with one file from another hospital."""
+    stored = {"file": evidence.file.model_dump(mode="json"), "held_out_sites": evidence.held_out_sites}
+    run_id = begin(registry, endpoint, "evidence")
+    mark(registry, run_id, **_in_pieces(_EVIDENCE_TAG, json.dumps(stored)))
+    finish(registry, run_id, evidence.file.verdict, version=version, note=evidence.note)
+
+
+def _evidence_of(tags: dict[str, str]) -> Evidence | None:
+    # An interrupted run may have only some of the pieces.
+    if tags["outcome"] == INTERRUPTED or not (stored := _from_pieces(_EVIDENCE_TAG, tags)):
+        return None
+    return Evidence(parse_evidence(stored["file"], None), tuple(stored["held_out_sites"]), tags.get("note", ""))
+
+
+def evidence_in(events: Sequence[Event], bundle: str) -> list[Evidence]:
+    """Return the evidence about one bundle, oldest first. A file that two people added at once is there once."""
+    found = [event.evidence for event in sorted(events, key=lambda event: event.time) if event.evidence]
+    return list({own.file.id: own for own in found if own.file.model == bundle}.values())
+
+
 def event_of(run: Any) -> Event:
     """Return the event that an MLflow run of any released format records."""
     tags = run.data.tags
     if (version := tags["mastos.format"]) not in ("1", FORMAT_VERSION):
         raise bad_input(f"history of format 1 to {FORMAT_VERSION}", f"format {version}", "Upgrade Mastos.")
-    text = "".join(tags[key] for key in sorted(tags) if key.startswith("mastos.look."))
-    look = parse_look(json.loads(text), None, by_gate_command=tags["action"] != "repro") if text else None
+    stored = _from_pieces(_LOOK_TAG, tags)
+    look = parse_look(stored, None, by_gate_command=tags["action"] != "repro") if stored else None
     time = look.time if look else datetime.datetime.fromtimestamp(run.info.start_time / 1000, datetime.UTC)
     return Event(
         time,
@@ -155,10 +200,13 @@ def event_of(run: Any) -> Event:
         tags.get("note", ""),
         look,
         run.info.run_id,
+        policy=tags.get(_POLICY_TAG, ""),
+        evidence=_evidence_of(tags),
     )
 
 
-def _recorded(registry: Registry, endpoint: Endpoint) -> list[Event]:
+def recorded(registry: Registry, endpoint: Endpoint) -> list[Event]:
+    """Return the events that the registry holds, in any order, without the looks that only the ledger knows."""
     from mlflow.entities import ViewType
 
     experiment = registry.client.get_experiment_by_name(endpoint.model_name)
@@ -174,7 +222,7 @@ def _recorded(registry: Registry, endpoint: Endpoint) -> list[Event]:
 
 def read_history(registry: Registry, endpoint: Endpoint) -> list[Event]:
     """Return the registry's events and the ledger's looks, oldest first. The ledger learns of the registry's looks."""
-    events = _recorded(registry, endpoint)
+    events = recorded(registry, endpoint)
     known = [event.look for event in events if event.look]
     take_stock(endpoint)
     looks = ledger_of(endpoint).keep(known)
@@ -237,6 +285,8 @@ def history_lines(events: list[Event], cohort: str = "") -> list[str]:
         outcome = f"{event.outcome}, version {event.version}" if event.version else event.outcome
         lines.append(f"{event.time:%Y-%m-%d %H:%M:%S} UTC  {event.user}  {event.action}: {outcome}")
         details = [event.note] if event.note else []
+        if event.evidence:
+            details.insert(0, printable(f"from {event.evidence.source}, about model {event.evidence.file.model}"))
         if look := event.look:
             details += [*_details(look), *changes(looks, look)]
             looks.append(look)

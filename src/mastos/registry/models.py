@@ -46,6 +46,18 @@ def versions(registry: Registry, name: str, tags: str = "") -> list[Any]:
     return list(registry.client.search_model_versions(f"name = '{name}'{tags}"))
 
 
+def version_or_champion(registry: Registry, name: str, number: int | None = None) -> Any:
+    """Return the version of this number or, without one, the champion. Raise InputError if there is none."""
+    if number is None:
+        if (champion := aliased(registry, name)) is None:
+            raise bad_input(f"a champion of {name}", "none", "Promote one with `mastos promote`.")
+        return champion
+    for version in versions(registry, name) if _registered(registry, name) else []:
+        if str(version.version) == str(number):
+            return version
+    raise bad_input(f"a version {number} of {name}", "none", "`mastos history` shows the versions.")
+
+
 def models_experiment(name: str) -> str:
     """Return the experiment for a model's files. Whoever records looks can overwrite the files of the history's."""
     return f"{name}.models"

@@ -14,7 +14,7 @@ from mastos.core.compute import scratch_folder
 from mastos.core.errors import bad_input
 from mastos.registry import history
 from mastos.registry.connection import connect
-from mastos.registry.models import aliased, download
+from mastos.registry.models import download, version_or_champion
 from mastos.registry.promotion import previous_champion
 from mastos.registry.reference import reference_of
 from mastos.report.monitoring.files import claim_folder, write_monitoring
@@ -99,8 +99,7 @@ def monitor(
     policy, late = read_policy(endpoint.policy), [_table(table) for table in _several(labels)]
     with scratch_folder() as scratch:
         with connect(endpoint.root) as registry:
-            if (version := aliased(registry, endpoint.model_name)) is None:
-                raise bad_input(f"a champion of {endpoint.model_name}", "none", "Promote one with `mastos promote`.")
+            version = version_or_champion(registry, endpoint.model_name)
             bundle, previous = download(registry, version, scratch), previous_champion(registry, endpoint, version)
         validation, notes = reference_of(endpoint, version, bundle)
         new, left_out = read_results(folders, late, bundle, _truth_of(opened, endpoint, bundle.card), validation)

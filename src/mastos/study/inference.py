@@ -67,14 +67,7 @@ class Predictor:
         """
         named = paths_in(inputs)
         rows = self.rows_of(inputs if isinstance(inputs, pd.DataFrame) else named, **options)
-        if out is None:
-            return self.predict_rows(rows, named)
-        for name in (PREDICTIONS, ROWS, COORDINATES):
-            refuse_overwriting(Path(out, name), *named)
-        with results_folder(Path(out), self.bundle, rows, overwrite) as pictures:
-            predictions, coordinates = self._results(rows, [*named, Path(out)], pictures)
-            write_results(Path(out), self.bundle, rows, predictions, coordinates)
-        return predictions
+        return self.predict_rows(rows, named) if out is None else self.predict_into(Path(out), rows, named, overwrite)
 
     def attention(self, inputs: Given, **options: Any) -> pd.DataFrame:
         """Return a row for each tile: its case, image and place in level-0 pixels, and `attention_<class>`.
@@ -109,6 +102,15 @@ class Predictor:
     def predict_rows(self, rows: pd.DataFrame, near: list[Path] | None) -> pd.DataFrame:
         """Return the predictions for checked rows, and record a look in the studies `near`, unless that is None."""
         return self._results(rows, near)[0]
+
+    def predict_into(self, out: Path, rows: pd.DataFrame, named: list[Path], overwrite: bool) -> pd.DataFrame:
+        """Return the predictions for checked rows, and write them with their pictures. `named` are the input files."""
+        for name in (PREDICTIONS, ROWS, COORDINATES):
+            refuse_overwriting(out / name, *named)
+        with results_folder(out, self.bundle, rows, overwrite) as pictures:
+            predictions, coordinates = self._results(rows, [*named, out], pictures)
+            write_results(out, self.bundle, rows, predictions, coordinates)
+        return predictions
 
     def _results(
         self, rows: pd.DataFrame, near: list[Path] | None, pictures: Path | None = None

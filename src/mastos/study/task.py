@@ -25,6 +25,8 @@ from mastos.study.workspace import Params, Workspace
 DEFAULTS = Path(__file__).with_name("defaults")
 
 Result = TypeVar("Result")
+Columns = dict[tuple[str, ...], str]
+"""Columns of a case table, each by itself or several that belong together, with what to write in them."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,11 @@ class Model(ABC, Generic[Result]):
     def input_example(self) -> pd.DataFrame:
         """Return a synthetic row with the columns that `read_inputs` takes, under the types that a server expects."""
         return pd.DataFrame([{"case_id": "synthetic"} | dict.fromkeys(self.extractor.columns, "synthetic")])
+
+    def input_guide(self) -> Columns:
+        """Return the columns that `read_inputs` takes, explained for a hospital that has only the model's kit."""
+        names = self.input_example().columns.drop("case_id", errors="ignore")
+        return {(name,): "The image." if name == "file" else "Ask the model's makers." for name in names}
 
     def lacks_scale(self, file: str) -> bool:
         """Return whether the file needs to be told its scale."""

@@ -25,6 +25,11 @@ def write_training_files(folder: Path, hashes: Iterable[str], salt: str) -> None
     write_json(folder / _FILE, sorted({_digest(one, salt) for own in hashes for one in own.split()}))
 
 
+def knows_its_files(bundle: Bundle) -> bool:
+    """Return whether a bundle can recognise its training files, as those of release 0.1.0 cannot."""
+    return _FILE in bundle.card.files
+
+
 @lru_cache(maxsize=4)
 def _digests(path: Path, _bundle: str) -> set[str]:
     return set(read_json(path))
@@ -36,7 +41,7 @@ def trained_on(bundle: Bundle, rows: pd.DataFrame, sources: list[str]) -> pd.Ser
     `sources` holds the task's `source_hashes`.
     """
     origin = bundle.card.provenance
-    known = _digests(bundle.folder / _FILE, bundle.id) if _FILE in bundle.card.files else set()
+    known = _digests(bundle.folder / _FILE, bundle.id) if knows_its_files(bundle) else set()
 
     def is_known(hashes: pd.Series) -> pd.Series:
         salt = origin.development_sha256

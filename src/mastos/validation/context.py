@@ -44,7 +44,7 @@ def _measured(table: Predictions, check: dict[str, Any]) -> list[Figure]:
 
 
 def describe(table: Predictions) -> dict[str, list[Figure]]:
-    """Return the headline figure overall, at every site and across them, further figures, and the reasons for caution."""
+    """Return the headline figure overall, at each site and across them, further figures, and reasons for caution."""
     headline = {"check": "auroc"} if table.classifies else {"check": "icc", "against": "mean"}
 
     def by_site(rows: Predictions) -> list[Figure]:

@@ -2,11 +2,12 @@
 
 from math import inf
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from mastos.cohort.names import key
+from mastos.core.hashing import hash_value
 from mastos.core.settings import Settings, read_yaml, validate
 
 _IDS = ("case_id", "patient_id", "file", "file_sha256", "mask")
@@ -141,6 +142,16 @@ class Policy(Settings):
     def judges_calls(self) -> bool:
         """Whether any check judges the classes that the model calls, and not only its probabilities."""
         return any(check.check in CHECKS_OF_CALLS and check.threshold is None for check in self.checks)
+
+    @property
+    def sha256(self) -> str:
+        """A hash of what it asks, whatever the layout and the comments of its file."""
+        return hash_value(self.as_written())
+
+    def as_written(self) -> dict[str, Any]:
+        """Return the policy for JSON or YAML, with all its limits, and of each check the keys that it was given."""
+        checks = [check.model_dump(mode="json", by_alias=True, exclude_unset=True) for check in self.checks]
+        return self.model_dump(mode="json", by_alias=True) | {"checks": checks}
 
 
 def read_policy(path: Path) -> Policy:

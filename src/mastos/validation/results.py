@@ -91,6 +91,8 @@ class Result:
     note: str = ""
     required: bool = True
     """If false, it can fail the model, but holds none back."""
+    rarest_side: int | None = None
+    """For a figure about a class, the patients on the side that limits it."""
 
 
 def judge(
@@ -148,6 +150,7 @@ def judge(
         more_patients=more,
         note=" ".join(filter(None, notes)),
         required=required,
+        rarest_side=measure.rarest_side,
     )
 
 

@@ -1,5 +1,6 @@
 """A predictions table and a policy in, a verdict out. Nothing here is random."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -8,11 +9,17 @@ from mastos.validation.champion import Champion, non_inferiority
 from mastos.validation.checks import on_one_case_each, run_check
 from mastos.validation.policy import Policy
 from mastos.validation.predictions import Predictions
-from mastos.validation.results import Result
+from mastos.validation.results import Result, Status
 from mastos.validation.safeguards import Evidence, Training
 from mastos.validation.subgroups import Subgroups, find_subgroups
 
 FORMAT_VERSION = 1
+
+
+def outcome_of(statuses: Iterable[Status]) -> Literal["pass", "fail", "insufficient"]:
+    """Return a fail if any check fails, else insufficient if any is, and else a pass."""
+    found = set(statuses)
+    return "fail" if "fail" in found else "insufficient" if "insufficient" in found else "pass"
 
 
 @dataclass(frozen=True)
@@ -59,13 +66,11 @@ class Verdict:
 
     @property
     def verdict(self) -> Literal["pass", "fail", "insufficient"]:
-        """The outcome, which is a fail if any check fails, else insufficient if any is, and else a pass."""
-        statuses = {result.status for result in self.checks}
-        return "fail" if "fail" in statuses else "insufficient" if "insufficient" in statuses else "pass"
+        """The outcome of all its checks together."""
+        return outcome_of(result.status for result in self.checks)
 
     def to_json(self) -> dict[str, Any]:
         """Return the verdict for JSON. It holds aggregates only, since it goes to MLflow and CI summaries."""
-        as_written = [check.model_dump(mode="json", by_alias=True, exclude_unset=True) for check in self.policy.checks]
         return {
             "format_version": FORMAT_VERSION,
             "verdict": self.verdict,
@@ -73,7 +78,7 @@ class Verdict:
             "synthetic": self.synthetic,
             "basis": asdict(self.basis),
             "checks": [asdict(result) for result in self.checks],
-            "policy": self.policy.model_dump(mode="json", by_alias=True) | {"checks": as_written},
+            "policy": self.policy.as_written(),
         }
 
 

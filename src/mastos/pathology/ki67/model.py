@@ -16,9 +16,9 @@ from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION
 from mastos.pathology.ki67.scores import score_cases
 from mastos.pathology.ki67.settings import Params
 from mastos.pathology.slides.opening import lacks_scale
-from mastos.pathology.slides.rows import example_row, image_title, read_slides
+from mastos.pathology.slides.rows import example_row, image_title, read_slides, slide_guide
 from mastos.study.store import Inputs
-from mastos.study.task import Answers, Holding, Model, require_known_version
+from mastos.study.task import Answers, Columns, Holding, Model, require_known_version
 
 
 class Scorer(Model[Counted]):
@@ -38,6 +38,9 @@ class Scorer(Model[Counted]):
 
     def input_example(self) -> pd.DataFrame:
         return example_row("synthetic.svs")
+
+    def input_guide(self) -> Columns:
+        return slide_guide("Ki67")
 
     def lacks_scale(self, file: str) -> bool:
         return lacks_scale(Path(file))

@@ -16,7 +16,7 @@ from mastos.pathology.slides.cores import ROW, with_cores
 from mastos.pathology.slides.source import NEED_CONVERTING
 from mastos.report.pages import file_name
 from mastos.study.store import Extractor, Result, Row
-from mastos.study.task import Option, Task, read_files
+from mastos.study.task import Columns, Option, Task, read_files
 from mastos.study.workspace import Params
 
 if TYPE_CHECKING:
@@ -73,6 +73,15 @@ def example_row(file: str) -> pd.DataFrame:
     """Return a synthetic row with the columns that a served model takes."""
     optional = {"mpp": math.nan, "header_is_wrong": None, "region": None, "core": None}
     return pd.DataFrame([{"case_id": "synthetic", "file": file} | optional])
+
+
+def slide_guide(stain: str) -> Columns:
+    """Return a slide's columns, explained for another hospital."""
+    return {
+        ("file",): f"The {stain} slide: a scanner's own file such as .svs or .ndpi, DICOM, TIFF, PNG or JPEG.",
+        ("mpp",): "µm per pixel, only for a file that does not hold its scale, such as PNG or JPEG.",
+        ("region",): "Optional. A file from QuPath, ImageScope or ASAP that outlines the tissue to read.",
+    }
 
 
 def scale_problems(table: Table) -> list[Problem]:

@@ -14,7 +14,7 @@ from mastos.core.errors import Problem
 from mastos.core.settings import validate
 from mastos.core.weights import read_weights
 from mastos.pathology.slides.opening import lacks_scale
-from mastos.pathology.slides.rows import example_row, image_title, stated_mpp
+from mastos.pathology.slides.rows import example_row, image_title, slide_guide, stated_mpp
 from mastos.pathology.subtype.attention import Explainer, explain_slides
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION
 from mastos.pathology.subtype.bags.files import is_bag, read_header, read_tiles
@@ -26,7 +26,7 @@ from mastos.pathology.subtype.mil.ensemble import BagEnsemble
 from mastos.pathology.subtype.mil.settings import MilSettings
 from mastos.pathology.subtype.settings import ExplainSettings, TileSettings
 from mastos.study.store import Entry, Inputs
-from mastos.study.task import Answers, Holding, Model, require_known_version
+from mastos.study.task import Answers, Columns, Holding, Model, require_known_version
 
 NETWORKS_FILE = "networks.safetensors"
 
@@ -60,6 +60,15 @@ class BagModel(Model[Floats]):
 
     def input_example(self) -> pd.DataFrame:
         return example_row("synthetic.svs" if self.extractor.recipe else "synthetic.h5")
+
+    def input_guide(self) -> Columns:
+        if self.extractor.recipe:
+            return slide_guide("H&E")
+        return {
+            ("file",): f"The slide's tile features, as .h5, .pt or .npy. The model takes only {self.kind}.",
+            ("encoder",): "The name of the encoder that made them, if the file does not record it.",
+            ("mpp",): "The slide's µm per pixel, if the file does not record it.",
+        }
 
     def lacks_scale(self, file: str) -> bool:
         return not is_bag(file) and lacks_scale(Path(file))

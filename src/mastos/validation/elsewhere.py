@@ -1,0 +1,89 @@
+"""Evidence that other hospitals sent back about one model: which of it counts, and what it adds up to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mastos.cohort.names import bare
+from mastos.validation.evidence_file import EvidenceFile, SentCheck, Site
+from mastos.validation.pooling import Pool, can_be_pooled, pool
+
+_ORDER = ("fail", "insufficient", "pass")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One file that the study has taken in."""
+
+    file: EvidenceFile
+    held_out_sites: tuple[str, ...] = ()
+    """Those of its sites that the study itself holds out, or promoted the model on."""
+    note: str = ""
+
+    @property
+    def source(self) -> str:
+        """The names of its sites."""
+        names = [site.site for site in self.file.sites]
+        small = ["smaller sites" if names else "a site too small to be named"] if self.file.has_small_sites else []
+        return ", ".join([*names, *small])
+
+    @property
+    def objections(self) -> list[SentCheck]:
+        """The checks that kept it from passing, the failed ones first."""
+        return [check for status in _ORDER[:2] for check in self.file.checks if check.status == status]
+
+
+@dataclass(frozen=True)
+class Hospital:
+    """One site of one file."""
+
+    site: Site
+    evidence: Evidence
+    not_pooled: str
+    """Why the pooled figure leaves it out, if it does."""
+
+    @property
+    def figure(self) -> dict[str, Any]:
+        """Its headline figure, in the form of `validation.context`."""
+        return _figure(self.site)
+
+
+def _figure(site: Site) -> dict[str, Any]:
+    return site.model_dump(include={"check", "patients", "estimate", "low", "high"}) | {"title": site.title}
+
+
+def worst_first(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """Return the files that failed, then the undecided ones, and then those that passed."""
+    return sorted(evidence, key=lambda own: _ORDER.index(own.file.verdict))
+
+
+def hospitals(evidence: Sequence[Evidence]) -> list[Hospital]:
+    """Return every site of these files, which are given in the order of their arrival. Failures come first.
+
+    A hospital that reports again may have kept its earlier patients, so only its latest figure is pooled.
+    """
+    found, reported = [], set[str]()
+    for own in sorted(evidence, key=lambda own: own.file.date)[::-1]:
+        for site in own.file.sites:
+            marks, reason = {bare(site.site), site.cohort_sha256}, _why_not_independent(site, own)
+            if not reason and marks & reported:
+                reason = "A later file is from the same site, or about the same cases."
+            if not reason:
+                reported |= marks
+            if not reason and not can_be_pooled(_figure(site)):
+                reason = "It has too few answered patients, or too few of one class, for a figure."
+            found.append(Hospital(site, own, reason))
+    return sorted(found, key=lambda own: (_ORDER.index(own.evidence.file.verdict), own.site.site.casefold()))
+
+
+def _why_not_independent(site: Site, evidence: Evidence) -> str:
+    if site.trained_on == "file":
+        return "The model was trained on some of its cases."
+    if site.trained_on == "site":
+        return "The model was trained at this site."
+    return "It is one of the study's own held-out sites." if site.site in evidence.held_out_sites else ""
+
+
+def pooled(evidence: Sequence[Evidence]) -> Pool | None:
+    """Return the random-effects summary of the independent hospitals, or None if there are fewer than two."""
+    return pool([hospital.figure for hospital in hospitals(evidence) if not hospital.not_pooled])
