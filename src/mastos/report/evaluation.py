@@ -1,5 +1,6 @@
 """The files of one evaluation: verdict, page, summary, metrics and plot data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,22 @@ from mastos.core.bundle import Bundle
 from mastos.core.curves import Curve
 from mastos.core.errors import bad_input
 from mastos.core.files import write_json, write_text
-from mastos.report import learning, plots, sites, wording
-from mastos.report.figures import Picture
+from mastos.report import elsewhere, learning, overview, plots, sites, wording
 from mastos.report.pages import write_page
 from mastos.report.text import markdown_summary
 from mastos.report.unjudged import INDEX_STYLE
 from mastos.validation.context import Figure, describe, shift_in_table, subgroup_figures
+from mastos.validation.elsewhere import Evidence
 from mastos.validation.predictions import Predictions
 from mastos.validation.verdict import Verdict
+
+_SHOWN = {
+    "roc": "ROC curves",
+    "confusion_matrix": "Confusion matrix",
+    "calibration": "Calibration",
+    "agreement": "Model against readers",
+    "bland_altman": "Bland-Altman plot",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class StudyFacts:
     shift: list[Figure]
     notes: list[str]
     curves: list[Curve]
+    elsewhere: Sequence[Evidence] = ()
+    """What other hospitals have sent back about this bundle."""
 
 
 def title_of(table: Predictions) -> str:
@@ -53,6 +64,7 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
     """Write verdict.json, report.html, summary.md, metrics.json and plots/ into the folder."""
     title, described = facts.name if facts else title_of(table), describe(table)
     shift = facts.shift if facts else shift_in_table(table)
+    evidence = facts.elsewhere if facts else ()
     write_page(
         folder / "report.html",
         "report.html",
@@ -62,12 +74,19 @@ def write_evaluation(folder: Path, table: Predictions, verdict: Verdict, facts: 
         described=described,
         shift=shift,
         facts=facts,
-        flow=_flow(table),
+        flow=cohorts_of(table),
         classifies=table.classifies,
+        failures_elsewhere=elsewhere.warning(evidence),
+        elsewhere=elsewhere.section(evidence),
+        key_figures=overview.key_figures(described),
         forest=sites.by_site(verdict, described),
-        undrawn=len(described["internal"]) - len(sites.development_section(described).lines),
+        development_forest=sites.by_development_site(described),
+        across_sites=sites.across_sites(described),
+        on_development=sites.on_development(described),
         learning=learning.section(facts.curves if facts else []),
-        pictures=_pictures(table.external.scored.rated, described),
+        pictures={
+            _SHOWN[name]: picture for name, picture in overview.pictures(table, described).items() if name in _SHOWN
+        },
     )
     write_text(folder / "summary.md", markdown_summary(title, verdict, facts.notes if facts else []))
     write_json(folder / "metrics.json", metrics(verdict, described))
@@ -109,25 +128,8 @@ def metrics(verdict: Verdict, described: dict[str, list[Figure]]) -> dict[str, A
     return summary | {"sites": {figure["group"]: rounded(figure) for figure in described["external"][1:]}}
 
 
-def _pictures(rows: Predictions, described: dict[str, list[Figure]]) -> dict[str, Picture]:
-    if not len(rows):
-        return {}
-    if rows.classifies:
-        return {
-            "ROC curves": plots.roc(plots.roc_points(rows)),
-            "Confusion matrix": plots.confusion(rows),
-            "Calibration": plots.calibration(plots.calibration_points(rows)),
-        }
-    points = plots.agreement_points(rows)
-    levels = {
-        figure["title"]: figure["estimate"]
-        for figure in described["further"]
-        if figure["check"] in ("bias", "limits_of_agreement") and figure["estimate"] is not None
-    }
-    return {"Model against readers": plots.scatter(points), "Bland-Altman plot": plots.bland_altman(points, levels)}
-
-
-def _flow(table: Predictions) -> list[dict[str, Any]]:
+def cohorts_of(table: Predictions) -> list[dict[str, Any]]:
+    """Return for the development and the held-out cohort how many cases and patients it has, and how many answers."""
     return [
         {"name": name, "cases": len(rows), "patients": rows.patients, "sites": rows.frame["site"].nunique()}
         | {"withheld": int(rows.withheld.sum())}

@@ -1,5 +1,6 @@
 """The report's plots, and the points behind them, which also go to `dvc plots`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,17 +12,25 @@ from matplotlib.figure import Figure
 
 from mastos.report.figures import COLOURS, GREY, picture, short, svg
 from mastos.report.wording import interval, number
-from mastos.stats.auroc import roc_curve
+from mastos.stats.auroc import auroc_value, roc_curve
+from mastos.stats.calibration import net_benefit
 from mastos.stats.proportions import proportion
 from mastos.validation.agreement import readers_mean
 from mastos.validation.predictions import Predictions
 
+Kind = Literal["site", "total", "prediction"]
 _MOST_POINTS = 400
+_RISK_THRESHOLDS = np.arange(1, 100) / 100
+
+
+def _present_classes(rows: Predictions) -> list[int]:
+    """Return the classes that some cases have, and some do not."""
+    return [index for index in range(len(rows.names)) if 0 < rows.truth[:, index].sum() < len(rows)]
 
 
 def _plotted_classes(rows: Predictions) -> list[int]:
-    classes = range(len(rows.names)) if len(rows.names) > 2 else [1]
-    return [index for index in classes if 0 < rows.truth[:, index].sum() < len(rows)]
+    """Return the classes of a ROC or calibration plot, in which the first of two would only mirror the second."""
+    return [index for index in _present_classes(rows) if index or len(rows.names) > 2]
 
 
 def roc_points(rows: Predictions) -> pd.DataFrame:
@@ -32,6 +41,35 @@ def roc_points(rows: Predictions) -> pd.DataFrame:
         kept = np.unique(np.linspace(0, len(false) - 1, _MOST_POINTS).round().astype(int))
         points += [(rows.names[index], x, y) for x, y in [(0.0, 0.0), *zip(false[kept], true[kept], strict=True)]]
     return pd.DataFrame(points, columns=["class", "false_positive_rate", "sensitivity"])
+
+
+def precision_recall_points(rows: Predictions) -> pd.DataFrame:
+    """Return each class's precision and recall at every threshold from high to low, beside its share of the cases."""
+    points = []
+    for index in _present_classes(rows):
+        share = rows.truth[:, index].mean()
+        _, false, true = roc_curve(rows.truth[:, index], rows.predicted[:, index])
+        precision = true * share / (true * share + false * (1 - share))
+        points += [(rows.names[index], x, y, share) for x, y in zip(true, precision, strict=True)]
+    return pd.DataFrame(points, columns=["class", "recall", "precision", "share"])
+
+
+def average_precision(curve: pd.DataFrame) -> float:
+    """Return the area under the steps of one class's `precision_recall_points`."""
+    return float(np.diff(curve["recall"], prepend=0) @ curve["precision"])
+
+
+def decision_points(rows: Predictions) -> pd.DataFrame:
+    """Return for each class and risk threshold the net benefit of acting on the model's risk, and on every case."""
+    points = []
+    for index in _present_classes(rows):
+        for threshold in _RISK_THRESHOLDS:
+            acted_on = rows.predicted[:, index] >= threshold
+            model, over_all = net_benefit(rows.truth[:, index], acted_on, threshold, rows.patient)
+            points.append(
+                (rows.names[index], threshold, model.value, model.low, model.high, model.value - over_all.value)
+            )
+    return pd.DataFrame(points, columns=["class", "threshold", "model", "low", "high", "all"])
 
 
 def calibration_points(rows: Predictions) -> pd.DataFrame:
@@ -53,6 +91,8 @@ def agreement_points(rows: Predictions) -> pd.DataFrame:
 
 
 _SQUARE = (3.6, 3.5)
+_MOST_WITH_SHARES = 4
+_LOWEST_INTERVAL_END = 0.4
 
 
 @dataclass(frozen=True)
@@ -66,17 +106,11 @@ class Line:
     high: float | None
     bar: float | None = None
     """What the policy asked of this figure."""
-    kind: Literal["site", "total", "prediction"] = "site"
+    kind: Kind = "site"
     """A total is drawn as a diamond. A prediction interval is a band, whose estimate is not shown."""
 
     @classmethod
-    def of(
-        cls,
-        figure: Mapping[str, Any],
-        label: str,
-        kind: Literal["site", "total", "prediction"] = "site",
-        bar: float | None = None,
-    ) -> "Line":
+    def of(cls, figure: Mapping[str, Any], label: str, kind: Kind = "site", bar: float | None = None) -> "Line":
         """Return the line of a figure of `validation.context`."""
         patients = None if kind == "prediction" else figure["patients"]
         return cls(label, patients, figure["estimate"], figure["low"], figure["high"], bar, kind)
@@ -111,7 +145,7 @@ def forest(sections: Sequence[Section], measure: str) -> Figure:
     names, axes, values = figure.subplots(1, 3, sharey=True, width_ratios=(3, 2.9, 1.7))
     names.text(0.98, -1, "Patients", ha="right", va="center", color=GREY)
     values.text(0, -1, "Estimate (95% interval)", va="center", color=GREY)
-    y = 0
+    y, left = 0, _left_end([line for section in sections for line in section.lines])
     for section in sections:
         colour = GREY if section.muted else COLOURS[0]
         # A long title runs on over the plot, whose row is empty.
@@ -122,11 +156,9 @@ def forest(sections: Sequence[Section], measure: str) -> Figure:
             names.text(0.04, y, short(line.label, 32), **style)
             names.text(0.98, y, "" if line.patients is None else f"{line.patients:,}", ha="right", **style)
             values.text(0, y, line.in_words, fontweight="normal" if line.kind == "site" else "bold", **style)
-            _draw_line(axes, line, y, colour)
+            _draw_line(axes, line, y, colour, left)
         y += 1
-    drawn = [value for own in sections for line in own.lines for value in (line.low, line.estimate, line.bar)]
-    lowest = min([0.5, *(value for value in drawn if value is not None)])
-    axes.set(ylim=(rows - 0.4, -1.5), xlim=(lowest - 0.03, 1), xlabel=measure, yticks=[])
+    axes.set(ylim=(rows - 0.4, -1.5), xlim=(left, 1), xlabel=measure, yticks=[])
     axes.spines["left"].set_visible(False)
     axes.patch.set_visible(False)
     for margin in (names, values):
@@ -138,13 +170,22 @@ def forest(sections: Sequence[Section], measure: str) -> Figure:
     return figure
 
 
-def _draw_line(axes: Axes, line: Line, y: int, colour: str) -> None:
+def _left_end(lines: list[Line]) -> float:
+    """Return where the axis starts. One very wide interval must not squeeze the others, so it may run past that."""
+    points = [value for line in lines for value in (line.estimate, line.bar) if value is not None]
+    lows = [max(line.low, _LOWEST_INTERVAL_END) for line in lines if line.low is not None]
+    return min([0.5, *points, *lows]) - 0.03
+
+
+def _draw_line(axes: Axes, line: Line, y: int, colour: str, left: float) -> None:
     axes.axhline(y, color="#eceef1", linewidth=0.6, zorder=0)
     if line.low is not None and line.high is not None:
         if line.kind == "prediction":
             axes.barh(y, line.high - line.low, 0.4, left=line.low, color=colour, alpha=0.35, linewidth=0)
         else:
             axes.hlines(y, line.low, line.high, color=colour, linewidth=1.6)
+        if line.low < left:
+            axes.plot(left, y, "<", color=colour, markersize=5, clip_on=False)
     if line.estimate is not None and line.kind != "prediction":
         marker, size = ("D", 6) if line.kind == "total" else ("o", 4.5)
         axes.plot(line.estimate, y, marker, color=colour, markersize=size, clip_on=False)
@@ -162,15 +203,63 @@ def _unit_square(title: str, x: str, y: str, top: float = 1) -> tuple[Figure, An
     return figure, axes
 
 
+def _by_class(points: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {str(name): curve for name, curve in points.groupby("class", sort=False)}
+
+
+def _colour(name: str, classes: Sequence[str]) -> str:
+    """Return a class's colour, which is the same in every plot. The second of two classes gets the first colour."""
+    place = classes.index(name)
+    return COLOURS[(1 - place if len(classes) == 2 else place) % len(COLOURS)]
+
+
 @picture
-def roc(points: pd.DataFrame) -> Figure:
+def roc(rows: Predictions) -> Figure:
     """Draw each class's ROC curve."""
-    figure, axes = _unit_square("ROC, each class against the rest", "1 − specificity", "Sensitivity")
-    curves = dict(iter(points.groupby("class", sort=False)))
-    handles = [
-        axes.plot(curve["false_positive_rate"], curve["sensitivity"], linewidth=1.4)[0] for curve in curves.values()
-    ]
-    axes.legend(handles, map(short, curves), loc="lower right")
+    title = "ROC, each class against the rest" if len(rows.names) > 2 else "ROC"
+    figure, axes = _unit_square(title, "1 − specificity", "Sensitivity")
+    handles, labels = [], []
+    for name, curve in _by_class(roc_points(rows)).items():
+        index, colour = rows.names.index(name), _colour(name, rows.names)
+        handles += axes.plot(curve["false_positive_rate"], curve["sensitivity"], linewidth=1.4, color=colour)
+        labels.append(f"{short(name, 18)}, AUROC {number(auroc_value(rows.truth[:, index], rows.predicted[:, index]))}")
+    axes.legend(handles, labels, loc="lower right", fontsize=8, handlelength=1.2)
+    return figure
+
+
+@picture
+def precision_recall(rows: Predictions) -> Figure:
+    """Draw each class's precision against its recall, above the precision that guessing gives."""
+    figure, axes = _unit_square("Precision-recall", "Recall (sensitivity)", "Precision (positive predictive value)")
+    axes.lines[0].remove()
+    handles, labels = [], []
+    for name, curve in _by_class(precision_recall_points(rows)).items():
+        recall, precision = np.r_[0, curve["recall"]], np.r_[curve["precision"].iloc[0], curve["precision"]]
+        handles += axes.step(recall, precision, where="pre", linewidth=1.4, color=_colour(name, rows.names))
+        axes.hlines(curve["share"].iloc[0], 0, 1, color=handles[-1].get_color(), linewidth=0.8, linestyle=":")
+        labels.append(f"{short(name, 18)}, AP {number(average_precision(curve))}")
+    # No corner of this plot is sure to be free.
+    figure.set_figwidth(5.4)
+    axes.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, handlelength=1.2)
+    return figure
+
+
+@picture
+def decision_curves(rows: Predictions) -> Figure:
+    """Draw a panel for each class, with the net benefit of acting on the model's risk, on all cases and on none."""
+    curves = _by_class(decision_points(rows))
+    down = math.ceil(len(curves) / 2)
+    figure = Figure(figsize=(2 * _SQUARE[0], 0.4 + 2.6 * down))
+    for place, (name, curve) in enumerate(curves.items(), 1):
+        axes, risk = figure.add_subplot(down, 2, place), curve["threshold"]
+        axes.plot(risk, curve["model"], color=COLOURS[0], linewidth=1.4, label="The model, with its 95% interval")
+        axes.fill_between(risk, curve["low"], curve["high"], color=COLOURS[0], alpha=0.15, linewidth=0)
+        axes.plot(risk, curve["all"], color=GREY, linewidth=1, linestyle="--", label="Acting on all")
+        axes.axhline(0, color="black", linewidth=0.8, label="Acting on none")
+        share = rows.truth[:, rows.names.index(name)].mean()
+        axes.set(title=f"Acting on {short(name)}", xlabel="Risk threshold", ylabel="Net benefit")
+        axes.set(xlim=(0, 1), ylim=(-0.25 * share, 1.35 * share))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 
@@ -186,30 +275,34 @@ def even_curves(title: str, x: str, y: str, curves: dict[str, list[float]]) -> F
 
 
 @picture
-def calibration(points: pd.DataFrame) -> Figure:
+def calibration(rows: Predictions) -> Figure:
     """Draw the observed share against the predicted probability."""
     figure, axes = _unit_square("Calibration", "Predicted probability", "Observed share, with 95% interval")
-    curves = dict(iter(points.groupby("class", sort=False)))
+    curves = _by_class(calibration_points(rows))
     handles = []
-    for curve in curves.values():
-        handles += axes.plot(curve["predicted"], curve["observed"], "o-", markersize=3.5, linewidth=1.2)
-        axes.vlines(curve["predicted"], curve["low"], curve["high"], color=handles[-1].get_color(), alpha=0.35)
+    for name, curve in curves.items():
+        colour = _colour(name, rows.names)
+        handles += axes.plot(curve["predicted"], curve["observed"], "o-", markersize=3.5, linewidth=1.2, color=colour)
+        axes.vlines(curve["predicted"], curve["low"], curve["high"], color=colour, alpha=0.35)
     axes.legend(handles, map(short, curves), loc="lower right", fontsize=8)
     return figure
 
 
 @picture
 def confusion(rows: Predictions) -> Figure:
-    """Draw the confusion matrix of the calls."""
+    """Draw the confusion matrix of the calls, with each count's share of its true class."""
     counts = rows.truth.T.astype(int) @ np.eye(len(rows.names), dtype=int)[rows.called]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure = Figure(figsize=_SQUARE)
     axes = figure.subplots()
     axes.pcolormesh(*[np.arange(len(counts) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (y, x), count in np.ndenumerate(counts):
-        axes.text(x, y, str(count), ha="center", va="center", color="white" if shares[y, x] > 0.55 else "black")
+        said = f"{count}\n({shares[y, x]:.0%})" if count and len(counts) <= _MOST_WITH_SHARES else str(count)
+        axes.text(x, y, said, ha="center", va="center", color="white" if shares[y, x] > 0.55 else "black")
     names = [short(name, 14) for name in rows.names]
-    axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    axes.set_xticks(range(len(names)), names)
+    if len(names) > 2:
+        axes.set_xticklabels(names, rotation=30, ha="right")
     axes.set_yticks(range(len(names)), names)
     title = "Cases, as the model calls them" if rows.states_calls else "Cases, by most probable class"
     axes.set(title=title, xlabel="Predicted", ylabel="True", aspect="equal")

@@ -1,10 +1,11 @@
 """A verdict in words, shared by the page, the terminal and Markdown."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mastos.validation.checks import POOLED
+from mastos.validation.predictions import EMPTY
 from mastos.validation.results import Result
 from mastos.validation.subgroups import MOST_COVARIATES, Gap, Subgroup
 from mastos.validation.verdict import Verdict
@@ -15,7 +16,7 @@ HEADLINES = {
     "insufficient": "The evidence is not enough to decide. The model cannot be promoted yet.",
 }
 _PASS_WITH_GAPS = "The evidence supports this model overall, but it {} worse in some groups of patients."
-_ALL_CLEAR = "Every judged figure clears its bar with its whole 95% interval. The narrowest of each kind follow."
+ALL_CLEAR = "Every judged figure clears its bar with its whole 95% interval."
 _JUDGED_CALLS = {
     "predicted column": 'The calls that are judged are those in the table\'s column "predicted".',
     "most probable class": 'The table has no calls under "predicted", so the most probable class is judged.',
@@ -35,6 +36,30 @@ _NO_FIGURE = ("evidence", "unjudged", "independent_readers")
 _MOST_NAMED = 12
 _FEWEST_TO_CAUTION = 15
 _POINTS = ("bias", "limits_of_agreement")
+FEWEST_A_SIDE = 5
+RARER_SIDE = (
+    "The rarer side counts the patients with a class or those without it, whichever are fewer. "
+    f"A figure in grey rests on under {FEWEST_A_SIDE} of them, and says little."
+)
+MEANINGS = {
+    "auroc": "The chance that a case of the class is ranked above another case. Guessing gives 0.5.",
+    "auroc_drop": "The out-of-fold AUROC less the held-out one.",
+    "balanced_accuracy": "The mean of the classes' sensitivities.",
+    "sensitivity": "The share of a class's cases that the model calls so.",
+    "net_benefit": "True positives less false ones, weighed by the odds of the risk, as a share of all cases.",
+    "calibration_in_the_large": "The mean predicted probability less the observed share. 0 is ideal.",
+    "overconfidence": "The probability of the likeliest class, less how often it is true. 0 is ideal.",
+    "calibration_slope": "1 is ideal. Under 1, the probabilities are too extreme.",
+    "brier": "The mean squared error of the probabilities. 0 is ideal.",
+    "set_coverage": "The share of cases whose prediction set holds their true class.",
+    "icc": "Absolute agreement of the model's scores with the reference. 1 is ideal.",
+    "bias": "The model's score less the reference, in points.",
+    "limits_of_agreement": "The limits hold 95% of the differences from the reference, in points.",
+    "kappa": "Agreement beyond chance on the categories between the cut-offs.",
+    "agreement": "The share of cases that are on the reference's side of the cut-off.",
+    "coverage": "The share of cases that got an answer.",
+}
+"""What the less obvious figures mean, by their check."""
 
 
 def number(value: float | None, check: str = "") -> str:
@@ -59,6 +84,12 @@ def interval(figure: Any, check: str = "") -> str:
     return f"{number(low, check)} to {number(high, check)}"
 
 
+def with_interval(figure: Mapping[str, Any]) -> str:
+    """Return a figure's estimate, with its interval in brackets if it has one."""
+    estimate, spanned = number(figure["estimate"], figure["check"]), interval(dict(figure), figure["check"])
+    return f"{estimate} ({spanned})" if spanned else estimate
+
+
 def bar(result: Result) -> str:
     """Return what a result had to reach."""
     low, high = (None if limit is None else f"{limit:.4g}" for limit in (result.at_least, result.at_most))
@@ -79,6 +110,11 @@ def where(result: Result) -> str:
     if result.group == POOLED:
         return "the small sites together" if result.by == "site" else f"the small groups by {result.by} together"
     return f"{result.by} {result.group}" if result.by else result.group
+
+
+def group_name(group: str) -> str:
+    """Return the name of a subgroup, in words if its cells are empty."""
+    return "not recorded" if group == EMPTY else group
 
 
 def listed(names: Iterable[str]) -> str:
@@ -102,6 +138,18 @@ def conclusion(verdict: Verdict) -> str:
 
 def basis(verdict: Verdict) -> list[str]:
     """Return the verdict's first lines: whom it rests on, what was asked, and which calls were judged."""
+    question = [f"The question: {verdict.basis.question}."] if verdict.basis.question else []
+    return [rests_on(verdict), *question, *on_calls(verdict)]
+
+
+def on_calls(verdict: Verdict) -> list[str]:
+    """Return which calls of a classifier were judged, or that none were."""
+    calls = _JUDGED_CALLS if verdict.policy.judges_calls else _UNJUDGED_CALLS
+    return [calls[verdict.basis.calls]] if verdict.basis.calls else []
+
+
+def rests_on(verdict: Verdict) -> str:
+    """Return on how many patients the verdict rests, at which sites, and whom it leaves out."""
     on = verdict.basis
     sites = [f"{site} ({count:,})" for site, count in on.sites.items() if count]
     said = f"It rests on {counted(on.patients, 'held-out patient')}"
@@ -111,14 +159,17 @@ def basis(verdict: Verdict) -> list[str]:
             said += f" It leaves out {counted(count, 'patient')} without {lack}."
     if silent := [site for site, count in on.sites.items() if not count]:
         said += f" It says nothing about {listed(silent)}."
-    question = [f"The question: {on.question}."] if on.question else []
-    calls = _JUDGED_CALLS if verdict.policy.judges_calls else _UNJUDGED_CALLS
-    return [said, *question, *([calls[on.calls]] if on.calls else [])]
+    return said
 
 
 def shown(results: list[Result]) -> list[Result]:
     """Return the results for a summary, which spares its reader the further checks that found nothing in a group."""
     return [result for result in results if result.required or not result.by or result.status == "fail"]
+
+
+def worst_first(results: Iterable[Result]) -> list[Result]:
+    """Return the failed results, then those that are insufficient, and then the others, each in their own order."""
+    return sorted(results, key=lambda result: (result.status != "fail", result.status != "insufficient"))
 
 
 def headline(verdict: Verdict) -> str:
@@ -154,7 +205,7 @@ def reasons(verdict: Verdict) -> list[str]:
     if not verdict.basis.sites:
         return ["No case is held out, so there is nothing to judge. Internal rows never count."]
     if verdict.verdict == "pass":
-        return [_ALL_CLEAR, *map(reason, _narrowest_passes(verdict))]
+        return [f"{ALL_CLEAR} The narrowest of each kind follow.", *map(reason, _narrowest_passes(verdict))]
     against = [result for result in verdict.checks if result.status in ("fail", "insufficient")]
     against.sort(key=lambda result: (result.status != "fail", result.check not in _FIRST_TO_KNOW))
     if not verdict.basis.patients:
@@ -179,7 +230,7 @@ def _gap(gap: Gap) -> str:
         measure = group.measures[gap.check]
         spanned = interval(measure.estimate, gap.check)
         value = number(measure.estimate.value, gap.check)
-        return f"{value} ({spanned}) where {group.covariate} is {group.name} ({measure.patients} patients)"
+        return f"{value} ({spanned}) where {group.covariate} is {group_name(group.name)} ({measure.patients} patients)"
 
     chance = "Chance is an unlikely cause." if gap.beyond_chance else "With groups of this size, it may be chance."
     title = gap.worse.measures[gap.check].title
