@@ -7,8 +7,9 @@ import pandas as pd
 
 from mastos.cohort.feature_table import features_for, rounded_hashes
 from mastos.cohort.tables import Table
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, Card
 from mastos.core.errors import Problem, raise_all
+from mastos.core.methods import Methods
 from mastos.mammography import pages
 from mastos.mammography.inputs import BOX, NUMBERS, SEED, read_lesions
 from mastos.mammography.settings import ClassifierSettings, GradeParams, Params
@@ -108,6 +109,9 @@ class MammoSubtype(Task[Params, "Features"]):
 
     def report_section(self, name: str, analysis: dict[str, Any]) -> str:
         return pages.report_section(name, analysis)
+
+    def methods(self, card: Card) -> Methods:
+        return pages.methods(card)
 
     def galleries(self, workspace: Workspace[Params]) -> dict[str, Path]:
         return {

@@ -16,9 +16,10 @@ from mastos.cohort.settings import GRADES, SUBTYPES, ClassifiedCohortSettings
 from mastos.cohort.tables import Table, as_floats
 from mastos.core import plugins
 from mastos.core.arrays import Floats, Ints
-from mastos.core.bundle import Bundle, Question
+from mastos.core.bundle import Bundle, Card, Question
 from mastos.core.curves import Curve
 from mastos.core.errors import MachineError, Problem, bad_input, raise_all
+from mastos.core.methods import Methods
 from mastos.study.store import OK, Entry, Extractor, Inputs
 from mastos.study.workspace import Params, Workspace
 
@@ -327,6 +328,10 @@ class Task(ABC, Generic[Params, Result]):
     def training_section(self, name: str, history: dict[str, Any]) -> str:
         """Return that part for a blind experiment, from `Fitted.history` alone, without what `explain` would add."""
         return "" if self.has("explain") else self.report_section(name, history)
+
+    def methods(self, card: Card) -> Methods:
+        """Return how the model of this card was made, for `mastos report`. It must go by the card alone."""
+        return Methods()
 
     def galleries(self, workspace: Workspace[Params]) -> dict[str, Path]:
         """Return the pages of pictures that the index links to, by their titles."""

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from mastos.core.bundle import Card
+from mastos.core.methods import Methods
 from mastos.report import pages
 
 COUNTED = {
@@ -52,3 +54,36 @@ def report_section(name: str, analysis: dict[str, Any]) -> str:
         if lines := {_COHORTS[own["cohort"]]: own[part][curve] for own in analysis.get("networks", []) if own[part]}:
             curves[title] = plots.even_curves(title, x, y, lines)
     return pages.render_page(f"{_HERE}:nuclei.html", name=name, a=analysis, curves=curves, say=wording)
+
+
+def methods(card: Card) -> Methods:
+    """Return how a scorer counts, and how its networks were trained if it has any."""
+    params, windows = card.params, card.params["windows"]
+    preparation = (
+        "Slides were white-balanced, and corrected where their counterstain or their nuclei's size was unusual. "
+        f"They were read in windows of {windows['size_um']:g} µm, with an overlap of {windows['overlap_um']:g} µm. "
+        "Artefacts were left out, and the score was withheld where they, a faint counterstain, an implausible scale "
+        "or a possible control would have spoilt it."
+    )
+    counted = "all nuclei, within any given region" if params["model"] == "deconvolution" else "the tumour nuclei"
+    predictors = f"The model was given the images alone. The score is the percentage of positives among {counted}"
+    if params["score"]["readers_scored"] == "hot_spot":
+        predictors += (
+            f", in the most positive circle of {params['score']['hot_spot_cells']} cells, where a case has one."
+        )
+    else:
+        predictors += ", over all of a case's slides."
+    reference = "Where a case had no reader's score but all its cells were marked, those counted as its reader."
+    if params["model"] == "deconvolution":
+        thresholds = params["deconvolution"]
+        training = (
+            f"Nothing was trained. A nucleus has an optical density of {thresholds['nucleus_threshold']:g} or more "
+            f"above its surroundings, and is positive from a mean DAB density of {thresholds['dab_threshold']:g} on."
+        )
+        return Methods(preparation, predictors, training, reference=reference)
+    training = (
+        "It learnt from the marked cells of the annotated development cases, and never from the readers' scores. Each "
+        "class's threshold was set so that as many training cells were found as were marked. It was trained once on "
+        "all those cases, and once without each fold that has annotations, to score that fold."
+    )
+    return Methods(preparation, predictors, training, reference=reference, unused=("deconvolution",))

@@ -8,8 +8,9 @@ import pandas as pd
 from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import Table
-from mastos.core.bundle import Bundle, Question
+from mastos.core.bundle import Bundle, Card, Question
 from mastos.core.errors import Problem, bad_input
+from mastos.core.methods import Methods
 from mastos.pathology.ki67 import pages
 from mastos.pathology.ki67.inputs import MARKS, read_inputs
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, Params
@@ -124,6 +125,9 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
 
     def report_section(self, name: str, analysis: dict[str, Any]) -> str:
         return pages.report_section(name, analysis)
+
+    def methods(self, card: Card) -> Methods:
+        return pages.methods(card)
 
     def galleries(self, workspace: Workspace[Params]) -> dict[str, Path]:
         return {

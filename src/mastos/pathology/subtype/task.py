@@ -9,8 +9,9 @@ from mastos.cohort.consistency import one_value_each
 from mastos.cohort.tables import Table, read_stored
 from mastos.core import plugins
 from mastos.core.arrays import Floats
-from mastos.core.bundle import Bundle, open_bundle
+from mastos.core.bundle import Bundle, Card, open_bundle
 from mastos.core.errors import Problem, raise_all
+from mastos.core.methods import Methods
 from mastos.pathology.slides.rows import SUITE, SlideTask, scale_problems
 from mastos.pathology.subtype import pages
 from mastos.pathology.subtype.settings import Params
@@ -130,6 +131,9 @@ class SlideSubtype(SlideTask[Params, Floats]):
 
     def training_section(self, name: str, history: dict[str, Any]) -> str:
         return pages.report_section(name, history | {"covariates": None})
+
+    def methods(self, card: Card) -> Methods:
+        return pages.methods(card)
 
     def galleries(self, workspace: Workspace[Params]) -> dict[str, Path]:
         return {
