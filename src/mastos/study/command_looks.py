@@ -85,7 +85,16 @@ def _feature_marks(rows: pd.DataFrame, columns: list[str]) -> list[tuple[bytes, 
 
 
 def record_evaluate(table: "Predictions", paths: Iterable[Path], **judgement: Any) -> None:
-    """Record a look, before showing a verdict. Another tool's table has no hashes, so IDs at a site count too."""
+    """Record a look, before showing a verdict."""
+    for cohort, seen in held_out_in(table, paths):
+        _record(cohort, seen, command="mastos evaluate", bundle=_model_of(table, cohort), **judgement)
+
+
+def held_out_in(table: "Predictions", paths: Iterable[Path]) -> list[tuple[HeldOut, pd.Series]]:
+    """Return each held-out cohort that the table is about, with which of its rows.
+
+    Another tool's table has no hashes, so IDs at a site count too.
+    """
     hashes = table.frame["file_sha256"].str.split().explode().dropna()
     patients = {*with_site(table.frame, "patient_id").str.casefold(), *table.frame["patient_id"].str.casefold()}
     matches = []
@@ -100,8 +109,7 @@ def record_evaluate(table: "Predictions", paths: Iterable[Path], **judgement: An
     matches = fitting or matches
     # Two tasks may have the same patients and classes, and then the files tell.
     same_files = [(cohort, seen) for cohort, seen in matches if _with_hash_among(cohort.rows, hashes).any()]
-    for cohort, seen in same_files or matches:
-        _record(cohort, seen, command="mastos evaluate", bundle=_model_of(table, cohort), **judgement)
+    return same_files or matches
 
 
 def _model_of(table: "Predictions", cohort: HeldOut) -> str:

@@ -148,7 +148,12 @@ class Predictions:
 
 def read_predictions(path: Path, patient_ids_per_site: bool = False, groups: tuple[str, ...] = ()) -> Predictions:
     """Read a predictions table, or raise InputError with every fault. It must have the columns in `groups`."""
-    table = _with_class_columns(read_table(path, ID_COLUMNS))
+    return predictions_in(read_table(path, ID_COLUMNS), patient_ids_per_site, groups)
+
+
+def predictions_in(table: Table, patient_ids_per_site: bool = False, groups: tuple[str, ...] = ()) -> Predictions:
+    """Return the predictions in a table that has been read, and perhaps cut down to some of its rows."""
+    table, path = _with_class_columns(table), table.path
     has_classes = "label" in table.frame and any(column.startswith("p_") for column in table.frame)
     if not has_classes:
         table = readers_in_columns(table, has_model_score=True)

@@ -1,0 +1,1 @@
+"""How many patients the gate will need, found by running it on simulated cohorts."""
