@@ -34,9 +34,15 @@ def note_written(content: Path, path: Path) -> None:
         receipt.write_bytes(_digest(content))
 
 
+def is_as_written(path: Path) -> bool:
+    """Return whether Mastos wrote the file, and nobody has changed it since."""
+    receipt = _receipt(path)
+    return receipt is not None and receipt.is_file() and path.is_file() and receipt.read_bytes() == _digest(path)
+
+
 def remove_if_written(path: Path) -> None:
     """Remove the file if Mastos wrote it, and nobody has changed it since."""
     if (receipt := _receipt(path)) and receipt.is_file() and path.is_file():
-        if receipt.read_bytes() == _digest(path):
+        if is_as_written(path):
             path.unlink()
         receipt.unlink()

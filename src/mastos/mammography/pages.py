@@ -81,7 +81,7 @@ def _radiomics(model: dict[str, Any]) -> tuple[str, str]:
     offered = [_FAMILIES[name] for name in model["classifiers"]]
     offered += ["their weighted mean"] if model["blend"] and len(offered) > 1 else []
     training = (
-        "A case's features were the mean over its views, and a missing one got the training median. "
+        "A case's features were the mean over its views, and a missing one got a middle value from training. "
         f"Within each fit, {model['inner_folds']} inner folds tuned and calibrated the candidates, and chose among "
         f"them by macro AUROC. The candidates were: {'; '.join(offered)}."
     )

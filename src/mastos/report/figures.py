@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Literal, ParamSpec
 
@@ -62,16 +62,20 @@ class Picture:
             figure.savefig(stream, format=kind, metadata=_METADATA[kind], dpi=100 if kind == "svg" else 300)
         return stream.getvalue()
 
+    @cached_property
+    def _svg(self) -> bytes:
+        return self.render("svg")
+
     @property
     def uri(self) -> str:
         """The picture as a data URI."""
-        return "data:image/svg+xml;base64," + base64.b64encode(self.render("svg")).decode()
+        return "data:image/svg+xml;base64," + base64.b64encode(self._svg).decode()
 
     def write(self, folder: Path, name: str) -> None:
         """Write the picture into the folder as `name`.svg and `name`.pdf."""
-        for kind in ("svg", "pdf"):
+        for kind, content in (("svg", self._svg), ("pdf", self.render("pdf"))):
             with atomic(folder / f"{name}.{kind}") as temporary:
-                temporary.write_bytes(self.render(kind))
+                temporary.write_bytes(content)
 
     def __str__(self) -> str:
         return self.uri

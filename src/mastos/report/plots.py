@@ -66,10 +66,8 @@ def decision_points(rows: Predictions) -> pd.DataFrame:
         for threshold in _RISK_THRESHOLDS:
             acted_on = rows.predicted[:, index] >= threshold
             model, over_all = net_benefit(rows.truth[:, index], acted_on, threshold, rows.patient)
-            points.append(
-                (rows.names[index], threshold, model.value, model.low, model.high, model.value - over_all.value)
-            )
-    return pd.DataFrame(points, columns=["class", "threshold", "model", "low", "high", "all"])
+            points.append((rows.names[index], threshold, model.value, model.value - over_all.value))
+    return pd.DataFrame(points, columns=["class", "threshold", "model", "all"])
 
 
 def calibration_points(rows: Predictions) -> pd.DataFrame:
@@ -252,13 +250,12 @@ def decision_curves(rows: Predictions) -> Figure:
     figure = Figure(figsize=(2 * _SQUARE[0], 0.4 + 2.6 * down))
     for place, (name, curve) in enumerate(curves.items(), 1):
         axes, risk = figure.add_subplot(down, 2, place), curve["threshold"]
-        axes.plot(risk, curve["model"], color=COLOURS[0], linewidth=1.4, label="The model, with its 95% interval")
-        axes.fill_between(risk, curve["low"], curve["high"], color=COLOURS[0], alpha=0.15, linewidth=0)
+        axes.plot(risk, curve["model"], color=COLOURS[0], linewidth=1.4, label="Acting on the model's risk")
         axes.plot(risk, curve["all"], color=GREY, linewidth=1, linestyle="--", label="Acting on all")
         axes.axhline(0, color="black", linewidth=0.8, label="Acting on none")
         share = rows.truth[:, rows.names.index(name)].mean()
         axes.set(title=f"Acting on {short(name)}", xlabel="Risk threshold", ylabel="Net benefit")
-        axes.set(xlim=(0, 1), ylim=(-0.25 * share, 1.35 * share))
+        axes.set(xlim=(0, 1), ylim=(-0.25 * share, 1.1 * share))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 

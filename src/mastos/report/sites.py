@@ -85,5 +85,5 @@ def on_development(described: dict[str, list[Figure]]) -> str:
         return ""
     said = "Development figures are out-of-fold, and never count towards the verdict."
     if undrawn := len(described["internal"]) - 1 - len(_development_sites(described)):
-        said += f" Their total also takes in {counted(undrawn, 'site')} with too few patients for a line."
+        said += f" Their total also takes in {counted(undrawn, 'site')} with too few patients, or no figure."
     return said

@@ -1,7 +1,7 @@
 """A verdict in words, shared by the page, the terminal and Markdown."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mastos.validation.checks import POOLED
@@ -105,6 +105,11 @@ def name(result: Result) -> str:
     return f"{result.title} ({result.subject})" if result.subject else result.title
 
 
+def title(figure: Mapping[str, Any]) -> str:
+    """Return what a figure beside the verdict measures, with its class or reader."""
+    return f"{figure['title']} ({figure['subject']})" if figure["subject"] else figure["title"]
+
+
 def where(result: Result) -> str:
     """Return a result's group."""
     if result.group == POOLED:
@@ -122,6 +127,11 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + rest
+
+
+def joined(names: Sequence[str]) -> str:
+    """Return one name or several, as "a, b and c"."""
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def counted(count: int, noun: str) -> str:

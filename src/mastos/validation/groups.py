@@ -27,18 +27,32 @@ def in_bands(rows: Predictions, column: str | None, bands: tuple[float, ...] | N
     """
     if column is None or column == "site" or bands == () or (bands is None and column.endswith("_id")):
         return rows
-    cells = rows.frame[column]
-    bare = cells.map({cell: _AROUND_A_NUMBER.sub("", cell) for cell in cells.unique()}).astype(str)
-    table = Table(rows.path, pd.DataFrame({"cells": bare}), {})
-    numbers, filled = table.numbers("cells", [], percent=1), table.text("cells") != ""
-    is_measured = numbers.nunique() > MOST_VALUES and numbers.count() >= _LEAST_NUMERIC_SHARE * filled.sum()
-    if not (bands or is_measured):
+    cells, (numbers, filled) = rows.frame[column], _numbers(rows, column)
+    if not (bands or _is_measured(numbers, filled)):
         return rows
     edges = sorted(set(bands or _thirds(numbers.dropna().to_numpy())))
     names = [f"under {edges[0]:.12g}", *(f"{low:.12g} to under {high:.12g}" for low, high in pairwise(edges))]
     band = np.array([*names, f"{edges[-1]:.12g} or more"])[np.searchsorted(edges, numbers, side="right")]
     banded = cells.where(filled, "").mask(numbers.notna(), band)
     return replace(rows, frame=rows.frame.assign(**{column: banded}))
+
+
+def measurements(rows: Predictions, column: str) -> pd.Series | None:
+    """Return a column's numbers, with NaN where a cell has none, or None if it holds codes or categories."""
+    numbers, filled = _numbers(rows, column)
+    return numbers if _is_measured(numbers, filled) and not column.endswith("_id") else None
+
+
+def _numbers(rows: Predictions, column: str) -> tuple[pd.Series, pd.Series]:
+    """Return the number in each cell, and whether the cell is filled."""
+    cells = rows.frame[column]
+    bare = cells.map({cell: _AROUND_A_NUMBER.sub("", cell) for cell in cells.unique()}).astype(str)
+    table = Table(rows.path, pd.DataFrame({"cells": bare}), {})
+    return table.numbers("cells", [], percent=1), table.text("cells") != ""
+
+
+def _is_measured(numbers: pd.Series, filled: pd.Series) -> bool:
+    return bool(numbers.nunique() > MOST_VALUES and numbers.count() >= _LEAST_NUMERIC_SHARE * filled.sum())
 
 
 def _thirds(values: Floats) -> list[float]:

@@ -68,10 +68,15 @@ class Subgroups:
     left_out: int = 0
 
 
+def covariate_columns(rows: Predictions) -> list[str]:
+    """Return the columns that describe the cases, and are not their IDs, their truth or their answers."""
+    return [column for column in rows.frame if not _NOT_COVARIATES.fullmatch(column)]
+
+
 def find_subgroups(table: Predictions) -> Subgroups:
     """Measure the model in the subgroups of every covariate, and find each covariate's widest gap."""
     rows = table.external.scored.rated
-    covariates = [column for column in rows.frame if not _NOT_COVARIATES.fullmatch(column)] if len(rows) else []
+    covariates = covariate_columns(rows) if len(rows) else []
     shown: list[list[Subgroup]] = []
     left_out = 0
     for column in covariates:

@@ -59,7 +59,7 @@ def methods(card: Card) -> Methods:
         predictors += " The features were shrunk along any directions that told the larger training sites apart."
     training = (
         "Each aggregator was trained several times, each time without two folds: one chose its epoch or its penalty, "
-        "and the other tested it. A probe was then fitted again at that penalty, without the test fold alone."
+        "and the other tested it. Any probe was then fitted again at that penalty, without the test fold alone."
     )
     if model.architecture == BLEND:
         training += " The blend's weights and its calibration were fitted on the development folds."
