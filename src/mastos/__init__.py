@@ -20,7 +20,9 @@ _MODULES = {
     "registry.exporting": ("Export", "export"),
     "registry.loading": ("load_model",),
     "registry.monitoring": ("Monitoring", "monitor"),
+    "registry.reporting": ("write_report",),
     "study.inference": ("Predictor",),
+    "study.planning": ("Plan", "plan"),
     "study.results": ("Evaluation", "evaluate", "open_study"),
     "study.store": ("Entry", "Extractor", "Inputs"),
     "study.task": ("Answers", "Fitted", "Holding", "Model", "ScoringTask", "Task"),
@@ -52,7 +54,10 @@ if TYPE_CHECKING:
     from mastos.registry.loading import load_model as load_model
     from mastos.registry.monitoring import Monitoring as Monitoring
     from mastos.registry.monitoring import monitor as monitor
+    from mastos.registry.reporting import write_report as write_report
     from mastos.study.inference import Predictor as Predictor
+    from mastos.study.planning import Plan as Plan
+    from mastos.study.planning import plan as plan
     from mastos.study.results import Evaluation as Evaluation
     from mastos.study.results import evaluate as evaluate
     from mastos.study.results import open_study as open_study

@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from mastos.cli import doctor, elsewhere, experiments, importing, inference, judging, slides, study, viewing
+from mastos.cli import (
+    doctor,
+    elsewhere,
+    experiments,
+    importing,
+    inference,
+    judging,
+    planning,
+    reporting,
+    slides,
+    study,
+    viewing,
+)
 from mastos.cli.arguments import BAD_INPUT, MACHINE_FAULT
 from mastos.core.errors import InputError, MachineError
 from mastos.core.process import collect_old_objects_rarely, disable_telemetry
@@ -32,6 +44,7 @@ for command in (
     inference.predict,
     viewing.view,
     experiments.compare,
+    planning.plan,
     judging.evaluate,
     judging.gate,
     judging.promote,
@@ -40,6 +53,7 @@ for command in (
     judging.monitor,
     elsewhere.export,
     elsewhere.validate,
+    reporting.report,
     judging.accounts,
     doctor.doctor,
     study.demo,

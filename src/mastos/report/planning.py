@@ -49,7 +49,7 @@ def plan_record(found: Finding, cohorts: Cohorts, policy: Policy, seed: int) -> 
         "chance_high": planned and planned.high,
         "hardest_check": next(iter(found.always_fails or found.obstacles), None),
         "held_back": [{"check": name, "share": share} for name, share in found.obstacles.items()],
-        "dips": [{"from": start, "until": stop} for start, stop in found.dips],
+        "dips": [{"above": start, "until": stop} for start, stop in found.dips],
         "conclusion": _conclusion(found, sites),
         "findings": _with_a_size(found, planned, sites, policy) if planned and sites else _without_a_size(found),
         "assumptions": cohorts.assumptions(),
@@ -73,11 +73,16 @@ def _aim(found: Finding) -> str:
     return f"a chance of a pass of {100 * found.power:.3g}%"
 
 
+def _best(found: Finding) -> Point:
+    return max((point for point in found.curve if point.cohorts), key=lambda point: point.chance)
+
+
 def _conclusion(found: Finding, sites: list[int] | None) -> str:
     if found.always_fails:
         return f"No number of patients will do: the expected model fails on {wording.listed(found.always_fails)}."
     if found.planned is None or sites is None:
-        return f"No cohort of up to {MOST_PATIENTS:,} patients gives {_aim(found)}."
+        gives = "is sure to give" if _best(found).high >= found.power else "gives"
+        return f"No cohort of up to {MOST_PATIENTS:,} patients {gives} {_aim(found)}."
     if len(sites) == 1:
         spread = "at one site"
     elif min(sites) == max(sites):
@@ -111,12 +116,12 @@ def _with_a_size(found: Finding, planned: Point, sites: list[int], policy: Polic
 
 
 def _dip(found: Finding, start: int, stop: int | None) -> str:
-    until = f"to about {stop:,} patients" if stop else "patients on"
-    points = [point for point in found.curve if start <= point.patients < (stop or MOST_PATIENTS + 1)]
+    where = f"between about {start:,} and {stop:,}" if stop else f"above about {start:,}"
+    points = [point for point in found.curve if start < point.patients < (stop or MOST_PATIENTS + 1)]
     worst = min((point for point in points if point.cohorts), key=lambda point: point.chance, default=points[0])
     cause = f", mostly because of {worst.held_back_by}" if worst.held_back_by else ""
     return (
-        f"Caution: from about {start:,} {until}, the chance is too low again. It is {_percent(worst.chance)} at "
+        f"Caution: {where} patients, the chance is too low again. It is {_percent(worst.chance)} at "
         f"{worst.patients:,}{cause}. That happens where a group has just become large enough to be judged alone."
     )
 
@@ -127,13 +132,17 @@ def _without_a_size(found: Finding) -> list[str]:
     for name in names:
         result = found.at_largest[name]
         example = wording.reason(result).removesuffix(wording.more_patients(result)).strip()
-        said.append(f"{name} holds back {found.obstacles[name]:.0%} of them. In one of those: {example}")
-    best = max((point for point in found.curve if point.cohorts), key=lambda point: point.chance)
+        said.append(f"{name} holds back {found.obstacles[name]:.0%} of them. One verdict says: {example}")
+    best = _best(found)
     if found.always_fails and best.chance >= 0.1:
         said.append("A small cohort may still pass, by luck or with too few cases for that check to be judged.")
     elif best.chance >= 0.1:
-        said.append(f"The best chance is about {_percent(best.chance)}, at {best.patients:,} patients.")
-    return [*said, "Expect a better model, or reconsider that bar before any case is collected."]
+        chance = f"{_percent(best.chance)} ({_interval(best.low, best.high)})"
+        unsure = " More --cohorts would narrow that." if best.high >= found.power else ""
+        said.append(f"The best chance is {chance}, at {best.patients:,} patients.{unsure}")
+    by_site = any(found.at_largest[name].by == "site" for name in names)
+    remedy = "a better model, fewer and larger sites" if by_site else "a better model"
+    return [*said, f"It takes {remedy}, or another bar. Settle that before any case is collected."]
 
 
 def _table_rows(record: Record) -> list[tuple[str, ...]]:

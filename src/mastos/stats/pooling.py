@@ -35,11 +35,11 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     for how little is known about τ². The first alone is too narrow where chance hides the differences between sites.
     """
     freedom = len(values) - 1
-    between = _variance_at_which_q_is(freedom, values, variances)
-    mean, variance, _ = _weighted(values, variances + between)
+    between = float(_variances_at_which_q_is(np.array([freedom]), values, variances)[0])
+    mean, variance, _ = _weighted(values, variances + between).tolist()
     # At Paule and Mandel's τ², Hartung and Knapp's factor on the variance is 1, or less where τ² is 0.
     reach = float(special.stdtrit(freedom, UPPER_QUANTILE) * np.sqrt(variance))
-    q, next_site = _weighted(values, variances)[2], Estimate(mean)
+    q, next_site = float(_weighted(values, variances)[2]), Estimate(mean)
     if len(values) >= FEWEST_TO_PREDICT:
         spread = float(special.stdtrit(freedom - 1, UPPER_QUANTILE) * np.sqrt(between + variance))
         next_site = Estimate(mean, mean - spread, mean + spread).covering(*_allowing_for_tau(values, variances))
@@ -47,22 +47,25 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     return RandomEffects(Estimate(mean, mean - reach, mean + reach), between, q, i_squared, next_site)
 
 
-def _weighted(values: Floats, variances: Floats) -> tuple[float, float, float]:
-    """Return the inverse-variance mean, its variance, and the weighted sum of squares about it, which is Q."""
+def _weighted(values: Floats, variances: Floats) -> Floats:
+    """Return the inverse-variance mean, its variance, and the weighted sum of squares about it, which is Q.
+
+    Given several rows of variances, it returns a row of each.
+    """
     weights = 1 / variances
-    mean = float(weights @ values / weights.sum())
-    return mean, float(1 / weights.sum()), float(weights @ (values - mean) ** 2)
+    mean = weights @ values / weights.sum(axis=-1)
+    squares = (weights * (values - np.expand_dims(mean, -1)) ** 2).sum(axis=-1)
+    return np.array([mean, 1 / weights.sum(axis=-1), squares])
 
 
-def _variance_at_which_q_is(target: float, values: Floats, variances: Floats) -> float:
-    """Return the τ² that brings Q down to the target, or 0 if it is no higher."""
-
-    def excess(between: float) -> float:
-        return _weighted(values, variances + between)[2] - target
-
-    if excess(0) <= 0:
-        return 0.0
-    return float(optimize.brentq(excess, 0, 2 * len(values) * values.var() / target, xtol=1e-14))
+def _variances_at_which_q_is(targets: Floats, values: Floats, variances: Floats) -> Floats:
+    """Return for each target the τ² that brings Q down to it, or 0 if Q is no higher. Q falls as τ² grows."""
+    low, high = np.zeros(len(targets)), len(values) * values.var() / targets
+    for _ in range(64):
+        middle = (low + high) / 2
+        is_too_small = _weighted(values, variances + middle[:, None])[2] > targets
+        low, high = np.where(is_too_small, middle, low), np.where(is_too_small, high, middle)
+    return low
 
 
 def _allowing_for_tau(values: Floats, variances: Floats) -> tuple[float, float]:
@@ -70,10 +73,8 @@ def _allowing_for_tau(values: Floats, variances: Floats) -> tuple[float, float]:
 
     At the true τ², Q has a χ² distribution. So each quantile of that distribution gives one equally plausible τ².
     """
-    between = np.array(
-        [_variance_at_which_q_is(q, values, variances) for q in special.chdtri(len(values) - 1, _LEVELS)]
-    )
-    means, errors, _ = np.transpose([_weighted(values, variances + own) for own in between])
+    between = _variances_at_which_q_is(special.chdtri(len(values) - 1, _LEVELS), values, variances)
+    means, errors, _ = _weighted(values, variances + between[:, None])
     spreads = np.sqrt(between + errors)
 
     def quantile(level: float) -> float:

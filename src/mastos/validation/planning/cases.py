@@ -49,4 +49,4 @@ def population(dimensions: int, count: int) -> Floats:
 def in_percent(shares: Iterable[float], names: Iterable[str] | None = None) -> str:
     """Return shares as a list in words, each after its name if there are names."""
     said = [f"{100 * share:.3g}%" for share in shares]
-    return ", ".join(said if names is None else map(" ".join, zip(names, said, strict=True)))
+    return ", ".join(said if names is None else (f"{name} ({own})" for name, own in zip(names, said, strict=True)))

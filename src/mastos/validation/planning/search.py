@@ -5,7 +5,7 @@ goes over all sizes, one curve is fitted to every cohort so far, and further coh
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Point:
     """The cohorts that were simulated at just this size, which may be none."""
     passed: int
     held_back_by: str | None
-    """The check that held most of those cohorts back."""
+    """The check that held most of those cohorts back, or for the planned size, most of those near it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Finding:
     """The 95% range of the size that just gives the power. An end is None if it lies beyond the largest size."""
     curve: list[Point]
     dips: list[tuple[int, int | None]]
-    """Ranges of larger sizes at which the chance is under the power again. None is a range without an end."""
+    """Pairs of larger sizes between which the chance is under the power again. With None, it never recovers."""
     obstacles: dict[str, float]
     """The share of cohorts that each check held back, the largest first: near the planned size, or at the largest."""
     obstacles_among: int
@@ -162,7 +162,7 @@ class _Search:
         under[:index], under[self.shown :] = False, False
         runs = np.flatnonzero(np.diff(under, prepend=False, append=False)).reshape(-1, 2)
         return [
-            (int(self.sizes[start]), int(self.sizes[stop]) if stop < len(self.sizes) else None)
+            (int(self.sizes[start - 1]), int(self.sizes[stop]) if stop < len(self.sizes) else None)
             for start, stop in runs
             if (curve.chance(1)[start:stop] < self.power).any()
         ]
@@ -201,8 +201,11 @@ def find_size(cohorts: Cohorts, policy: Policy, power: float, seed: int, count: 
         index = search.answer()
         if index is None:
             search.simulate(largest)
-    among, curve = search.near(largest if index is None else index), search.fit()
-    points = search.points(curve)
+    among = search.at(largest) if index is None else search.near(index)
+    curve = search.fit()
+    points, obstacles = search.points(curve), _obstacles(among)
+    if index is not None:
+        points[index] = replace(points[index], held_back_by=next(iter(obstacles), None))
     ends = [None if index is None else search.first(curve, errors) for errors in (Z, -Z)]
     low, high = (None if end is None else points[end].patients for end in ends)
     return Finding(
@@ -212,7 +215,7 @@ def find_size(cohorts: Cohorts, policy: Policy, power: float, seed: int, count: 
         patients_high=high,
         curve=points if index is None else points[: max(search.shown, search.window(index).stop)],
         dips=[] if index is None else search.dips(curve, index),
-        obstacles=_obstacles(among),
+        obstacles=obstacles,
         obstacles_among=len(among),
         at_largest={name: result for outcome in search.at(largest) for name, result in outcome.obstacles.items()},
         always_fails=always_fails,
