@@ -82,7 +82,7 @@ def test_grade_can_do_without_the_cnn(study, mastos, tmp_path):
     assert "1 of them withheld" in (study.outputs / "report.html").read_text()
     assert {path.name for path in (study.outputs / "model").iterdir()} == {
         "bundle.json",
-        "estimator.skops",
+        "classifiers.safetensors",
         "known_input.json",
         "known_input.safetensors",
         "training_files.json",

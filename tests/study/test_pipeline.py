@@ -56,7 +56,7 @@ def test_the_analysis_and_the_bundle_are_complete(trained):
     assert card["provenance"]["label_rules"] == ["planted"]
     assert sorted(path.name for path in (trained.outputs / "model").iterdir()) == [
         "bundle.json",
-        "estimator.skops",
+        "classifiers.safetensors",
         "known_input.json",
         "known_input.safetensors",
         "training_files.json",

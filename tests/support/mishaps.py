@@ -66,7 +66,7 @@ if __name__ == "__main__":
     # No memo of hashes: which stage writes it depends on the clock, and it would take the blow meant for an output.
     hashing._SETTLING_NS = float("inf")
     own = [module.name for module in pkgutil.walk_packages(mastos.__path__, "mastos.") if "pyfunc" not in module.name]
-    for name in (*own, "great_expectations", "monai", "skops.io", "timm"):
+    for name in (*own, "great_expectations", "monai", "timm"):
         importlib.import_module(name)
     for folder in Path(sys.argv[1]).iterdir():
         print("TASK", task := folder.name, flush=True)

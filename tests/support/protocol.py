@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 import mastos
+from mastos.core.weights import read_weights
 from mastos.registry.serving import Served
 from mastos.study.features import stored_inputs
 from mastos.study.predictions import answer_columns
 from mastos.study.study import read_study
 from mastos.study.sync import default_section
+from tests.support.bundles import holding_patients
 
 _COMMON = {"case_id", "patient_id", "site", "label", "predicted", "flags", "status", "reason", "synthetic"}
 _COMMON |= {"endpoint", "question", "model", "model_evidence", "trained_on", "prediction_set", "spans_cutoffs"}
@@ -31,6 +33,7 @@ def hold_to_the_protocol(study, scratch):
 
     development, external = (stored_inputs(task, endpoint, cohort) for cohort in ("development", "external"))
     assert set(judged.query("cohort == 'internal'").index) == set(development.rows["case_id"])
+    _bundle_holds_no_patients_features(model, task.samples(development))
     extractor, row = pickle.loads(pickle.dumps(external.extractor)), external.entries[0].row
     assert extractor.key(row) == external.entries[0].key != extractor.key(row | {"file_sha256": "0" * 64})
     failed = [replace(entry, reason="damaged") for entry in external.entries]
@@ -68,3 +71,10 @@ def _bundle_holds_no_pickle_and_no_patient(bundle, judged):
         names = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
         assert not [name for name in names if name.endswith(".pkl")]
         assert not [case for case in judged.index if case.encode() in content]
+
+
+def _bundle_holds_no_patients_features(model, samples):
+    assert not [own.what for own in model.model.contents() if own.of_single_patients]
+    for path in model.bundle.folder.glob("*.safetensors") if samples.size else ():
+        for rows in (samples, samples.groupby(level=0).mean()):
+            assert not holding_patients(read_weights(path), rows), path.name

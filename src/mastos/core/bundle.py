@@ -1,15 +1,17 @@
 """A folder that holds all that is needed to predict, and says where it came from. No pickle, no patient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
+from typing import Any, Self
 
 import numpy as np
+from pydantic import PositiveFloat, model_validator
 
 from mastos.core.arrays import Floats, Ints
 from mastos.core.covariates import Covariate, CovariateModel
-from mastos.core.errors import bad_input
+from mastos.core.errors import InputError, MachineError, bad_input, first_line, is_out_of_memory
 from mastos.core.files import atomic, read_json, write_json
 from mastos.core.hashing import hash_file, hash_value
 from mastos.core.settings import Settings, validate
@@ -39,7 +41,7 @@ class Uncertainty(Settings):
 class Decision(Settings):
     """The rule that turns a model's class probabilities into its call."""
 
-    shares: tuple[float, ...] | None = None
+    shares: tuple[PositiveFloat, ...] | None = None
     """Each class's share in development. Without them, the most probable class is called."""
     target: Target | None = None
 
@@ -62,10 +64,12 @@ class Decision(Settings):
         return f"{said} Otherwise it calls {even}." if len(self.shares) > 2 else said
 
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 FIRST_WITH_CHECKS = 4
 """The first format whose models withhold answers, and say how uncertain they are."""
 CARD = "bundle.json"
+_LEFT_BY_WINDOWS = ("Thumbs.db", "desktop.ini")
+_RESTORE = "Restore the bundle (`dvc checkout` or `dvc pull`), or get it again from whoever made it."
 
 
 class Provenance(Settings):
@@ -115,6 +119,18 @@ class Card(Settings):
     files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     """The SHA-256 of each file beside the card."""
 
+    @model_validator(mode="after")
+    def _fits_its_classes(self) -> Self:
+        count, target = len(self.classes), self.decision.target
+        by_class = (set(self.classes), self.decision.shares, self.uncertainty.thresholds if self.uncertainty else None)
+        if any(own is not None and len(own) != count for own in by_class):
+            raise ValueError("Each class must be named once, and have one share and one threshold")
+        if target and (target.number, target.name) not in enumerate(self.classes):
+            raise ValueError("The decision's target must be one of the classes")
+        if self.covariate_model and len(self.covariate_model.joined.intercepts) != count:
+            raise ValueError("The covariates' model must have an intercept for each class")
+        return self
+
     @property
     def name(self) -> str:
         """The endpoint that it was trained for. A task's own question goes by the task's name."""
@@ -150,16 +166,59 @@ def open_bundle(folder: Path) -> Bundle:
     if not (folder / CARD).is_file():
         remedy = "Give a folder such as outputs/<name>/model, made by `dvc repro` or fetched by `dvc pull`."
         raise bad_input("a model bundle", f"no {CARD}", remedy, folder)
-    stored = read_json(folder / CARD)
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise bad_input(f"bundle format 1 to {FORMAT_VERSION}", f"format {version}", "Upgrade Mastos.", folder / CARD)
-    card = validate(Card, _from_version_1(stored) if version == 1 else stored, folder / CARD)
+    _refuse_link(folder / CARD)
+    with reading(folder):
+        stored = read_json(folder / CARD)
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        if version not in range(1, FORMAT_VERSION + 1):
+            expected = f"bundle format 1 to {FORMAT_VERSION}"
+            raise bad_input(expected, f"format {version}", "Upgrade Mastos.", folder / CARD)
+        card = validate(Card, _from_version_1(stored) if version == 1 else stored, folder / CARD)
+        _check_files(folder, card)
+        return Bundle(folder, card, hash_value(stored)[:16])
+
+
+def _check_files(folder: Path, card: Card) -> None:
+    """Refuse any file that the bundle's ID would not cover, since a model looks for its files by their names."""
     for name, expected in card.files.items():
-        if not (folder / name).is_file() or hash_file(folder / name) != expected:
-            remedy = "Restore the bundle (`dvc checkout` or `dvc pull`), or train again."
-            raise bad_input("the file that was trained", "a changed or missing one", remedy, folder / name)
-    return Bundle(folder, card, hash_value(stored)[:16])
+        # Windows knows all the ways to leave a folder: both slashes, and a drive.
+        if PureWindowsPath(name).name != name:
+            raise bad_input("the names of files in the bundle's own folder", repr(name), _RESTORE, folder / CARD)
+        _refuse_link(path := folder / name)
+        if not path.is_file() or hash_file(path) != expected:
+            raise bad_input("the file that was trained", "a changed or missing one", _RESTORE, path)
+    for path in sorted(folder.iterdir()):
+        if path.name not in (CARD, *card.files, *_LEFT_BY_WINDOWS) and not path.name.startswith("."):
+            raise bad_input(f"only the files that {CARD} lists", "another", "Move it out of the bundle's folder.", path)
+
+
+def _refuse_link(path: Path) -> None:
+    """DVC may be set to link its outputs to its cache. No other link is followed."""
+    if path.is_symlink() and path.resolve().parts[-4:-2] != ("files", "md5"):
+        raise bad_input("a file", "a symbolic link", "Copy the file itself into the bundle's folder.", path)
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Report as bad input whatever goes wrong in making a model of a folder's files, unless the machine is at fault.
+
+    The hashes show only that the files are their card's. Whoever wrote the card may have put anything into them.
+    """
+    try:
+        yield
+    except (InputError, MachineError, ImportError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        if is_out_of_memory(error) or type(error).__name__ == "AcceleratorError":
+            raise
+        found = f"a malformed one ({type(error).__name__}: {first_line(error)})"
+        raise bad_input("a model as Mastos writes it", found, _RESTORE, folder) from error
+
+
+def require_answer(values: Floats, width: int) -> None:
+    """Raise ValueError unless a model's answer to one trial case is this many finite numbers. Call it in `reading`."""
+    if np.shape(values) != (1, width) or not np.isfinite(values).all():
+        raise ValueError(f"it does not answer a trial case with {width} numbers")
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:

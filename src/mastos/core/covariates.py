@@ -1,5 +1,9 @@
 """What a bundle keeps of its clinical covariates: aggregates over the development cases, and no patient's value."""
 
+from typing import Self
+
+from pydantic import PositiveFloat, model_validator
+
 from mastos.core.settings import Settings
 
 IMAGE_ALONE, COVARIATES_ALONE = "image_alone_", "covariates_alone_"
@@ -10,7 +14,7 @@ class Measurement(Settings):
     """How a covariate's numbers were spread in development. All four figures are rounded."""
 
     mean: float
-    sd: float
+    sd: PositiveFloat
     low: float
     high: float
     """With `low`, a range that holds every development case."""
@@ -55,3 +59,12 @@ class CovariateModel(Settings):
     joined: Coefficients
     alone: Coefficients
     """The model of the covariates without the image, which the report compares with."""
+
+    @model_validator(mode="after")
+    def _fits_its_covariates(self) -> Self:
+        widths = [1 if own.measurement else len(own.categories) for own in self.covariates]
+        count = len(self.joined.intercepts)
+        for part in (self.joined, self.alone):
+            if not all(widths) or [len(row) for row in (*part.effects, part.intercepts)] != [count] * (sum(widths) + 1):
+                raise ValueError("Each measurement and each category must have an effect on each class")
+        return self

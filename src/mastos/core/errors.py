@@ -51,6 +51,19 @@ class MachineError(Exception):
     """A fault of the machine or a service (exit code 3). Never stored as a case's status."""
 
 
+class UnloadableModelError(MachineError):
+    """A model that was loaded for some case, and is bad input itself. That is no fault of the case."""
+
+    def __init__(self, cause: InputError) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+def first_line(error: Exception) -> str:
+    """Return the start of a library's error, on one line."""
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Return whether a GPU ran out of memory. MPS has no exception for that, and MONAI wraps it in another."""
     return error is not None and ("out of memory" in str(error) or is_out_of_memory(error.__cause__))

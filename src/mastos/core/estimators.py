@@ -1,47 +1,44 @@
-"""scikit-learn estimators in a bundle, stored with skops."""
+"""The scikit-learn estimators in bundles of formats 1 to 4, read as data.
+
+skops wrote those files. Its loader builds whichever of scikit-learn's classes a file names, with any attributes, and
+their compiled code trusts the indices that it is given. Here nothing that a file names is imported, built or called.
+"""
 
 import io
 import json
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from mastos.core.bundle import Bundle
+import numpy as np
+
 from mastos.core.errors import bad_input
 
-_FILE = "estimator.skops"
-# Beyond what skops trusts by itself. Fixed here: a file never vouches for its own types.
-_TRUSTED = ["numpy.dtype", "sklearn.tree._tree.Tree"]
+_ESTIMATORS = {"Pipeline", "SimpleImputer", "QuantileTransformer", "StandardScaler", "SVC", "GaussianNB"}
+_ESTIMATORS |= {"LogisticRegression", "RandomForestClassifier", "DecisionTreeClassifier", "Tree"}
 
 
-def write_estimator(folder: Path, plain: dict[str, Any]) -> None:
-    """Store estimators without the memory addresses and times that skops adds, so one fit gives one bundle ID."""
-    import skops.io
+def read_estimators(path: Path) -> Any:
+    """Return the content of a skops file. An estimator comes as its attributes, with its class's name as `kind`."""
 
-    ids: dict[int, int] = {}
-    files: dict[str, str] = {}
+    def plain(node: dict[str, Any]) -> Any:
+        match node["__loader__"]:
+            case "JsonNode":
+                return json.loads(node["content"])
+            case "DictNode":
+                return {name: plain(inner) for name, inner in node["content"].items()}
+            case "ListNode" | "TupleNode":
+                return [plain(inner) for inner in node["content"]]
+            case "DTypeNode":
+                return None
+            case "NdArrayNode" if node["type"] == "numpy":
+                with archive.open(node["file"]) as stream:
+                    return np.lib.format.read_array(stream, allow_pickle=False)
+            case "ObjectNode" | "TreeNode" if node["__class__"] in _ESTIMATORS:
+                return SimpleNamespace(**plain(node["content"]), kind=node["__class__"])
+        found = f"{node['__module__']}.{node['__class__']}"
+        raise bad_input("only the estimators that Mastos fits", found, "Do not use this bundle.", path)
 
-    def renumbered(node: dict[str, Any]) -> dict[str, Any]:
-        if "__id__" in node:
-            node["__id__"] = ids.setdefault(node["__id__"], len(ids) + 1)
-        if isinstance(name := node.get("file"), str):
-            node["file"] = files.setdefault(name, f"{len(files)}{Path(name).suffix}")
-        return node
-
-    with zipfile.ZipFile(io.BytesIO(skops.io.dumps(plain))) as dumped, zipfile.ZipFile(folder / _FILE, "w") as stored:
-        schema = json.loads(dumped.read("schema.json"), object_hook=renumbered)
-        stored.writestr(zipfile.ZipInfo("schema.json"), json.dumps(schema), zipfile.ZIP_DEFLATED)
-        for old, new in files.items():
-            stored.writestr(zipfile.ZipInfo(new), dumped.read(old), zipfile.ZIP_DEFLATED)
-
-
-def read_estimator(bundle: Bundle) -> dict[str, Any]:
-    """Return what `write_estimator` stored in the bundle, and refuse any type that is not trusted."""
-    import skops.io
-    from skops.io.exceptions import UntrustedTypesFoundException
-
-    path = bundle.folder / _FILE
-    try:
-        return skops.io.load(path, trusted=_TRUSTED)
-    except UntrustedTypesFoundException as error:
-        raise bad_input("only the estimators that Mastos fits", str(error), "Do not use this bundle.", path) from None
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
+        return plain(json.loads(archive.read("schema.json")))

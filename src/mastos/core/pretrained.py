@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -16,10 +17,13 @@ from huggingface_hub.errors import (
 )
 from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 
-from mastos.core.errors import InputError, MachineError, bad_input
+from mastos.core.errors import InputError, MachineError, bad_input, first_line
 from mastos.core.spelling import closest
 
 _FORMS = "a model: a name such as resnet18.a1_in1k, hf-hub:OWNER/NAME, or a folder with config.json and weights"
+# The arguments of `timm.create_model` that name files or addresses, or say how to load and wrap a network.
+_LOADING = {"model_name", "checkpoint_path", "cache_dir", "device", "model_cfg", "feature_cfg", "feature_cls"}
+_LOADING |= {f"pretrained{part}" for part in ("", "_cfg", "_cfg_overlay", "_strict", "_filter_fn", "_model_args")}
 
 
 def timm_name(name: str, root: Path, others: Iterable[str] = ()) -> str:
@@ -62,8 +66,25 @@ def model_file(name: str, file: str) -> Path | None:
 
 def build(architecture: str, arguments: Mapping[str, Any], **more: Any) -> Any:
     """Create a timm model. The argument `mlp_layer` names a class of `timm.layers`, since settings hold no class."""
-    layers = {"mlp_layer": getattr(timm.layers, arguments["mlp_layer"])} if "mlp_layer" in arguments else {}
-    return timm.create_model(architecture, **{**arguments, **layers, **more})
+    if "mlp_layer" in arguments:
+        layer = getattr(timm.layers, arguments["mlp_layer"], None)
+        if not (isinstance(layer, type) and issubclass(layer, torch.nn.Module)):
+            raise bad_input("a layer of `timm.layers` as `mlp_layer`", repr(arguments["mlp_layer"]), "Correct it.")
+        more["mlp_layer"] = layer
+    return timm.create_model(architecture, **{**arguments, **more})
+
+
+def shaping(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that shape a network, without those that say where its weights come from."""
+    return {name: value for name, value in arguments.items() if name not in _LOADING}
+
+
+def stored_layout(architecture: str, arguments: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return what `build` may be given of a stored network, so that it reads no file and reaches no hub."""
+    if not timm.is_model(architecture):
+        remedy = "Upgrade timm if the model is newer. Otherwise do not use this bundle."
+        raise bad_input("the name of one of timm's own architectures", repr(architecture), remedy)
+    return architecture, shaping(arguments)
 
 
 def stated_architecture(name: str) -> tuple[str, dict[str, Any]]:
@@ -145,8 +166,3 @@ def _reaching(name: str) -> Iterator[None]:
 def _cannot_build(name: str, error: Exception) -> InputError:
     remedy = "Give the options that the model's page passes to `timm.create_model`."
     return bad_input(f"a model that timm can build from {name}", first_line(error), remedy)
-
-
-def first_line(error: Exception) -> str:
-    """Return the start of a library's error, on one line."""
-    return " ".join(str(error).split())[:200] or type(error).__name__

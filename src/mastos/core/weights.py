@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
+from itertools import count, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -31,6 +32,21 @@ def read_weights(path: Path) -> dict[str, Array]:
         return load_file(require_file(path, remedy))
     except SafetensorError as error:
         raise bad_input("weights in safetensors", f"a damaged file ({error})", remedy, path) from None
+
+
+def prefixed(prefix: str, weights: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the values as arrays under the names `prefix/name`, so that several parts can share one file."""
+    return {f"{prefix}/{name}": np.asarray(values) for name, values in weights.items()}
+
+
+def under(prefix: str, weights: Weights) -> dict[str, Array]:
+    """Return the arrays that were `prefixed` so, under their own names."""
+    return {name.removeprefix(f"{prefix}/"): own for name, own in weights.items() if name.startswith(f"{prefix}/")}
+
+
+def numbered(weights: Weights) -> list[dict[str, Array]]:
+    """Return the parts whose prefixes are 0, 1, 2 and so on."""
+    return list(takewhile(bool, (under(str(number), weights) for number in count())))
 
 
 def hash_weights(weights: Weights) -> str:

@@ -12,18 +12,19 @@ from scipy import special
 from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.tables import as_floats
 from mastos.core.arrays import Floats, Ints
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, require_answer
 from mastos.core.files import read_json, write_json
-from mastos.core.pretrained import downloading, stated_architecture, timm_name
+from mastos.core.pretrained import downloading, shaping, stated_architecture, timm_name
 from mastos.core.weights import read_weights, write_weights
 from mastos.mammography.analysis import compare
 from mastos.mammography.extraction import crops_of, readable
 from mastos.mammography.fusion.ensemble import FusionEnsemble
 from mastos.mammography.fusion.member import by_case
-from mastos.mammography.fusion.network import backbone_of
+from mastos.mammography.fusion.network import backbone_of, stored_backbone
 from mastos.mammography.pictures import Explainer
-from mastos.mammography.settings import FusionSettings, Params
+from mastos.mammography.settings import CropSettings, FusionSettings, Params
 from mastos.mammography.usable import Usable
+from mastos.study.fold_means import fold_contents, fold_facts
 from mastos.study.task import Answers, CrossSite, Fitted, Holding
 from mastos.study.workspace import Workspace
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from mastos.mammography.fusion.training import Trained, Views
 
 _CARD, _WEIGHTS = "fusion.json", "fusion.safetensors"
+_FIRST_WITH_GROUP_MEANS = 5
 
 
 def _train(name: str, params: Params, seed: int, job: tuple["Views", "Views | None"]) -> "Trained":
@@ -59,7 +61,7 @@ def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
     result = cross_validate(_views(usable), case, fold, partial(_train, name, params, workspace.seed))
 
     def write_files(folder: Path) -> None:
-        write_json(folder / _CARD, {"architecture": architecture, "arguments": arguments})
+        write_json(folder / _CARD, {"architecture": architecture, "arguments": shaping(arguments)})
         write_weights(folder / _WEIGHTS, result.model.to_weights())
 
     selected = result.model.members[-1].selected
@@ -84,7 +86,9 @@ def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
     explainer = Explainer(params.classes, usable.names, params.fusion.crop)
     answers = Answers.of_classes(result.probabilities, usable.cases.index, params.classes)
     draw = partial(explainer.write, readable(usable.measured), result.evidence)
-    return Fitted(description, write_files, replace(answers, draw=draw), history=analysis, curves=result.curves)
+    return Fitted(
+        description, write_files, replace(answers, draw=draw), fold_facts(usable.cases), analysis, result.curves
+    )
 
 
 def cross_site(workspace: Workspace[Params], usable: Usable) -> CrossSite:
@@ -103,11 +107,14 @@ class Classifier:
     """The joined networks of a bundle."""
 
     def __init__(self, bundle: Bundle) -> None:
-        card, stated = bundle.card, read_json(bundle.folder / _CARD)
-        settings = FusionSettings(**card.params["fusion"])
-        backbone = partial(backbone_of, stated["architecture"], stated["arguments"], settings, pretrained=False)
+        self._card = card = bundle.card
+        settings, names = FusionSettings(**card.params["fusion"]), card.preprocessing["features"]
+        if CropSettings(**card.preprocessing["crop"]) != settings.crop:
+            raise ValueError("a crop that the networks were not trained on")
+        backbone = partial(stored_backbone, read_json(bundle.folder / _CARD), settings)
         self.ensemble = FusionEnsemble.from_weights(read_weights(bundle.folder / _WEIGHTS), backbone)
-        self._explainer = Explainer(card.classes, card.preprocessing["features"], settings.crop)
+        self._explainer = Explainer(card.classes, names, settings.crop)
+        require_answer(self.ensemble.answer_to_blank(settings.crop, len(names)), len(card.classes))
 
     def answer(self, views: pd.DataFrame) -> Answers:
         """Return the probabilities of each case among these readable views, of which there may be none."""
@@ -122,7 +129,9 @@ class Classifier:
 
     def contents(self) -> list[Holding]:
         """Return what the networks and their selected features hold of the training data."""
-        return [
-            Holding("The weights of neural networks that were trained on the lesions. They hold no image.", False),
-            Holding("Quantiles of the selected features, which are the values of single training patients.", True),
-        ]
+        learnt = Holding("The weights of neural networks that were trained on the lesions. They hold no image.", False)
+        if self._card.format_version < _FIRST_WITH_GROUP_MEANS:
+            quantiles = "The selected features' lowest and highest value in training, and 39 quantiles between them."
+            return [learnt, Holding(quantiles, True)]
+        means = Holding("The selected features' means over groups of training patients.", False)
+        return [learnt, means, *fold_contents(self._card)]

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from mastos.cohort.feature_table import PREFIX, features_for, parse_features
 from mastos.cohort.names import key
 from mastos.cohort.tables import Table
 from mastos.core.authorship import remove_if_written
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, reading
 from mastos.core.errors import Problem, raise_all
 from mastos.core.formats import has_no_scale
 from mastos.mammography.extraction import (
@@ -29,14 +30,7 @@ from mastos.mammography.inputs import LESION_GUIDE, NUMBERS, read_lesions
 from mastos.mammography.lesions.measurement import ALGORITHM_VERSION
 from mastos.mammography.pages import EXPLANATIONS
 from mastos.mammography.settings import CropSettings, LesionSettings, Params
-from mastos.mammography.unusual import (
-    WHOLE_BREASTS,
-    are_whole_breasts,
-    feature_flags,
-    image_flags,
-    knows_whole_breasts,
-    range_contents,
-)
+from mastos.mammography.unusual import WHOLE_BREASTS, Ranges, are_whole_breasts, image_flags
 from mastos.mammography.usable import Usable
 from mastos.study.store import Inputs
 from mastos.study.task import Answers, Columns, Fitted, Holding, Model, require_known_version
@@ -58,7 +52,7 @@ def fit(workspace: Workspace[Params], inputs: Inputs[Features], recipe: dict[str
     return replace(
         fitted,
         out_of_fold=fitted.out_of_fold.flagged(image_flags(views, whole_breasts).to_dict()),
-        preprocessing=recipe | {"features": usable.names, WHOLE_BREASTS: whole_breasts},
+        preprocessing=recipe | fitted.preprocessing | {"features": usable.names, WHOLE_BREASTS: whole_breasts},
     )
 
 
@@ -66,17 +60,22 @@ class LesionModel(Model[Features]):
     """A classifier of mammograms, or of a table of their features."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.bundle, recipe = bundle, bundle.card.preprocessing
-        self.names: list[str] = recipe["features"]
-        self.reads_images = recipe["input"] == "images"
-        self.extractor = TableExtractor()
-        if self.reads_images:
-            version = require_known_version(bundle, recipe["algorithm_version"], ALGORITHM_VERSION)
-            crop = CropSettings(**recipe["crop"]) if "crop" in recipe else None
-            self.extractor = LesionExtractor(LesionSettings(**recipe["lesion"]), crop, version)
-        self.classifier = method_named(
-            "fusion" if bundle.card.params.get("method") == "fusion" else "radiomics"
-        ).Classifier(bundle)
+        self.bundle, recipe, params = bundle, bundle.card.preprocessing, bundle.card.params
+        with reading(bundle.folder):
+            self.names = TypeAdapter(list[str]).validate_python(recipe["features"])
+            self.reads_images = recipe["input"] == "images"
+            self.extractor = TableExtractor()
+            if self.reads_images:
+                version = require_known_version(bundle, recipe["algorithm_version"], ALGORITHM_VERSION)
+                crop = CropSettings(**recipe["crop"]) if "crop" in recipe else None
+                self.extractor = LesionExtractor(LesionSettings(**recipe["lesion"]), crop, version)
+            else:
+                # A bundle may name a file beside the user's table, and none elsewhere on the machine.
+                named = Path(params["feature_table"])
+                self._feature_table = Path(named.name) if named.anchor or ".." in named.parts else named
+            self._ranges = Ranges.read(bundle, len(self.names))
+            method = method_named("fusion" if params.get("method") == "fusion" else "radiomics")
+            self.classifier = method.Classifier(bundle)
 
     def predict(self, inputs: Inputs[Features]) -> Answers:
         lines, features, used = measured(inputs), self._features(inputs), self.classifier.ensemble.columns
@@ -93,8 +92,10 @@ class LesionModel(Model[Features]):
             forget_burned_in_text(inputs)
             return drawn
 
-        flagged = answers.flagged(feature_flags(self.bundle.folder, features, used))
-        flagged = flagged.flagged(image_flags(views, knows_whole_breasts(self.bundle)).to_dict())
+        ranges = self._ranges
+        whole_breasts = ranges.whole_breasts if ranges else bool(self.bundle.card.preprocessing.get(WHOLE_BREASTS))
+        flagged = answers.flagged(ranges.flags(features, used) if ranges else {})
+        flagged = flagged.flagged(image_flags(views, whole_breasts).to_dict())
         refusals = dict.fromkeys(sparse, "over half of the model's features are empty")
         return Answers(flagged.values, refusals, draw)
 
@@ -109,7 +110,7 @@ class LesionModel(Model[Features]):
             return inputs
         # The features are in the table itself or, for a study's case table, in the feature table beside it.
         columns = [key(name) for name in self.names]
-        beside = table.path.parent / self.bundle.card.params["feature_table"]
+        beside = table.path.parent / self._feature_table
         if not set(columns) & set(table.frame) and table.path.is_file() and beside.is_file():
             features = features_for(table, beside, problems, columns)
         else:
@@ -144,7 +145,8 @@ class LesionModel(Model[Features]):
         )
 
     def contents(self) -> list[Holding]:
-        return [*self.classifier.contents(), *range_contents(self.bundle)]
+        ranges = "Each feature's 1st and 99th percentile in training, which can be the values of single patients."
+        return [*self.classifier.contents(), *([Holding(ranges, True)] if self._ranges else [])]
 
     def inspectors(self) -> dict[str, Callable[[Inputs[Features]], pd.DataFrame]]:
         return {"embeddings": lambda inputs: self._features(inputs).set_axis(self.names, axis=1)}

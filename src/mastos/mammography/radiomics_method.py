@@ -2,21 +2,26 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core.arrays import Floats, Ints
-from mastos.core.bundle import Bundle
-from mastos.core.estimators import read_estimator, write_estimator
+from mastos.core.bundle import Bundle, require_answer
+from mastos.core.weights import read_weights, write_weights
 from mastos.mammography.analysis import analyse
 from mastos.mammography.extraction import case_features
 from mastos.mammography.radiomics import nested
 from mastos.mammography.radiomics.candidates import Samples
 from mastos.mammography.radiomics.classifier import Ensemble
+from mastos.mammography.radiomics.earlier import read_earlier
 from mastos.mammography.settings import ClassifierSettings, Params
 from mastos.mammography.usable import Usable
+from mastos.stats.disclosure import FEWEST_PATIENTS
 from mastos.study.task import Answers, CrossSite, Fitted, Holding
 from mastos.study.workspace import Workspace
+
+_FILE, _EARLIER_FILE = "classifiers.safetensors", "estimator.skops"
 
 
 def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
@@ -25,7 +30,7 @@ def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
     result = nested.cross_validate(samples, usable.cases["fold"].to_numpy(int), params.model, workspace.seed)
     return Fitted(
         f"Radiomics: {result.final.describe()}, chosen by nested cross-validation",
-        lambda folder: write_estimator(folder, result.final.model.to_plain()),
+        lambda folder: write_weights(folder / _FILE, result.final.model.to_weights()),
         Answers.of_classes(result.probabilities, usable.cases.index, params.classes),
         history=analyse(samples, result, params.classes, usable.names),
         curves=result.curves,
@@ -46,7 +51,13 @@ class Classifier:
     """The fitted classifiers of a bundle."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.ensemble, self._card = Ensemble.from_plain(read_estimator(bundle)), bundle.card
+        self._card = card = bundle.card
+        if _EARLIER_FILE in card.files:
+            self.ensemble, self._of_patients = read_earlier(bundle.folder / _EARLIER_FILE)
+        else:
+            self.ensemble, self._of_patients = Ensemble.from_weights(read_weights(bundle.folder / _FILE)), []
+        empty = np.full((1, len(card.preprocessing["features"])), np.nan)
+        require_answer(self.ensemble.probabilities(empty), len(card.classes))
 
     def answer(self, views: pd.DataFrame) -> Answers:
         """Return the probabilities of each case among these readable views, of which there may be none."""
@@ -56,4 +67,10 @@ class Classifier:
 
     def contents(self) -> list[Holding]:
         """Return what the classifiers hold of the training data."""
-        return [Holding("Medians, quantiles or support vectors, which are single patients' feature values.", True)]
+        if self._of_patients:
+            return [Holding(what, True) for what in self._of_patients]
+        learnt = (
+            "The coefficients or trees of classifiers that were trained on the lesions' features, with those features' "
+            f"means and spreads. Each mean, and each leaf of a tree, is of {FEWEST_PATIENTS} patients or more."
+        )
+        return [Holding(learnt, False)]

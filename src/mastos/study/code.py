@@ -32,7 +32,7 @@ _LIBRARIES = {
     "sklearn": ["scikit-learn"],
     "tifffile": ["imagecodecs", "tifffile"],
     **{name: [name] for name in ("imagecodecs", "numpy", "onnx", "onnxruntime", "pandas", "pycocotools", "scipy")},
-    **{name: [name] for name in ("shapely", "simplejpeg", "skops", "timm", "torch", "torchvision", "transformers")},
+    **{name: [name] for name in ("shapely", "simplejpeg", "timm", "torch", "torchvision", "transformers")},
     "wsidicom": ["wsidicom"],
 }
 _DRAWING_LIBRARIES = {"jinja2", "matplotlib"}

@@ -13,9 +13,10 @@ import pandas as pd
 from mastos.cohort.feature_table import PREFIX
 from mastos.cohort.settings import UnfamiliarSettings
 from mastos.core.arrays import Floats
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, reading, require_answer
 from mastos.core.files import read_json, write_json
 from mastos.core.weights import read_weights, write_weights
+from mastos.stats.disclosure import of_few_patients
 from mastos.stats.novelty import Summary
 from mastos.study.store import Inputs
 from mastos.study.study import Endpoint
@@ -43,7 +44,8 @@ class KnownInput:
         """Return the summary of the development cases, and their answers as judged by summaries without their folds."""
         samples = endpoint.task.samples(inputs)
         samples = samples[samples.index.isin(answers.answered)]
-        by_case = _by_case(samples, features := list(samples.columns))
+        is_telling = of_few_patients(samples.to_numpy(), inputs.cases.loc[samples.index, "group"].to_numpy(str))
+        by_case = _by_case(samples, features := list(samples.columns[~is_telling]))
         cases = inputs.cases.loc[list(by_case)]
         if not features or cases["group"].nunique() < FEWEST_PATIENTS or cases["fold"].nunique() < 2:
             return None, answers
@@ -61,8 +63,11 @@ class KnownInput:
         """Return the bundle's summary. One of too few patients, or from an earlier release, has none."""
         if _CARD not in bundle.card.files:
             return None
-        card, arrays = read_json(bundle.folder / _CARD), read_weights(bundle.folder / _ARRAYS)
-        return cls(card["features"], Summary(**arrays), UnfamiliarSettings(**card["settings"]))
+        with reading(bundle.folder):
+            card, arrays = read_json(bundle.folder / _CARD), read_weights(bundle.folder / _ARRAYS)
+            known = cls(list(map(str, card["features"])), Summary(**arrays), UnfamiliarSettings(**card["settings"]))
+            require_answer(known.summary.distances([np.ones((1, len(known.features)))])[None], 1)
+        return known
 
     def judge(self, samples: pd.DataFrame, answers: Answers) -> Answers:
         """Return the answers with each case's `unfamiliarity`, and with those flagged or withheld that lie too far."""

@@ -11,7 +11,7 @@ from mastos.cohort.tables import TRAINED_ON, File
 from mastos.core.bundle import Bundle
 from mastos.core.compute import scratch_folder
 from mastos.core.covariates import Covariate
-from mastos.core.errors import bad_input
+from mastos.core.errors import UnloadableModelError, bad_input
 from mastos.core.files import refuse_overwriting
 from mastos.study.command_looks import record_predict
 from mastos.study.covariates import input_example
@@ -145,7 +145,11 @@ class Predictor:
         with scratch_folder() as scratch:
             folder = pictures / self.task.results_store if pictures else scratch
             store = CaseStore(folder, self.model.extractor, named=folder == pictures)
-            yield store, screened(self.model, store.fill(rows))
+            try:
+                inputs = store.fill(rows)
+            except UnloadableModelError as error:
+                raise error.cause from None
+            yield store, screened(self.model, inputs)
 
     def _inspect(self, what: str, given: Given, options: dict[str, Any]) -> pd.DataFrame:
         if (inspector := self.model.inspectors().get(what)) is None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mastos.cohort.files import tissue_hashes
 from mastos.cohort.names import bare
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, reading
 from mastos.core.files import read_json, write_json
 from mastos.core.hashing import hash_value
 
@@ -32,7 +32,8 @@ def knows_its_files(bundle: Bundle) -> bool:
 
 @lru_cache(maxsize=4)
 def _digests(path: Path, _bundle: str) -> set[str]:
-    return set(read_json(path))
+    with reading(path.parent):
+        return set(read_json(path))
 
 
 def trained_on(bundle: Bundle, rows: pd.DataFrame, sources: list[str]) -> pd.Series:

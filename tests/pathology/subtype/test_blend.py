@@ -124,9 +124,9 @@ def sites_and_classes(seed):
 def test_the_signature_is_what_sites_add_beyond_their_mix_of_classes(seed):
     means, labels, sites = sites_and_classes(seed)
     means[:, 0] += 10 * labels
-    between = np.square(site_signature(means, labels, sites)).sum(axis=0)
+    between = np.square(site_signature(means, labels, sites, np.arange(600))).sum(axis=0)
     assert between[1] > 20 * between[[0, 2, 3]].max()
-    directions = site_directions(means, labels, sites)
+    directions = site_directions(means, labels, sites, np.arange(600))
     kept = np.diag(np.eye(4) - directions.T @ directions)
     assert kept[1] == pytest.approx(1 / np.sqrt(1 + 3 * between[1]), abs=0.02)
     assert kept[[0, 2, 3]].min() > 0.9
@@ -134,9 +134,9 @@ def test_the_signature_is_what_sites_add_beyond_their_mix_of_classes(seed):
 
 def test_a_site_of_a_few_patients_leaves_no_direction_and_nor_does_a_single_site():
     means, labels, _ = sites_and_classes(0)
-    sites = np.r_[[0] * 300, [1] * 296, [2] * 4]
-    assert len(site_directions(means, labels, sites)) == 2
-    assert site_directions(means, labels, sites.clip(0, 0)).shape == (0, 4)
+    sites, patients = np.r_[[0] * 300, [1] * 292, [2] * 8], np.arange(600) // 2
+    assert len(site_directions(means, labels, sites, patients)) == 2
+    assert site_directions(means, labels, sites.clip(0, 0), patients).shape == (0, 4)
 
 
 @pytest.mark.parametrize(("name", "step"), [("linear_probe", 1), ("kernel_probe", 10), ("witness_probe", 8)])

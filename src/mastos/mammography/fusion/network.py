@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mastos.core.errors import bad_input
-from mastos.core.pretrained import build
+from mastos.core.pretrained import build, stored_layout
 from mastos.mammography.settings import FusionSettings
 
 
@@ -24,6 +24,11 @@ def backbone_of(name: str, arguments: Mapping[str, Any], settings: FusionSetting
     if sized:
         options["img_size"] = settings.crop.side_px
     return build(name, arguments, features_only=True, pretrained=pretrained, **options)
+
+
+def stored_backbone(card: Mapping[str, Any], settings: FusionSettings) -> Any:
+    """Return the backbone that a bundle's card describes, without weights, and so without a download."""
+    return backbone_of(*stored_layout(card["architecture"], card["arguments"]), settings, pretrained=False)
 
 
 class Fusion(nn.Module):

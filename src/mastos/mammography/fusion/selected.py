@@ -7,9 +7,12 @@ import numpy as np
 
 from mastos.core.arrays import Floats, Ints
 from mastos.mammography.radiomics.candidates import Samples, usable_columns
+from mastos.mammography.radiomics.scaling import ranks_among
 from mastos.mammography.radiomics.selection import logistic_lasso
+from mastos.stats.disclosure import group_means
 
-_LEVELS = np.linspace(0, 1, 41)
+# Each fold's network has quantiles of its own. Groups of twice the usual size keep them coarse even taken together.
+_MOST_QUANTILES, _PATIENTS_A_QUANTILE = 41, 10
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Selected:
 
     columns: Ints
     quantiles: Floats
-    """Columns × levels."""
+    """Columns × levels. They are means over groups of patients, but true quantiles in bundles of formats 1 to 4."""
     weights: Floats
     """Classes × columns, of the LASSO's own logits."""
     intercepts: Floats
@@ -27,7 +30,7 @@ class Selected:
     def fit(cls, samples: Samples, folds: int, least_icc: float, seed: int) -> Self:
         """Select among the features that vary and are stable, with a LASSO for each class against the rest."""
         columns = usable_columns(samples, least_icc)
-        quantiles = np.nanquantile(samples.features[:, columns], _LEVELS, axis=0).T
+        quantiles = group_means(samples.features[:, columns], samples.groups, _MOST_QUANTILES, _PATIENTS_A_QUANTILE)
         ranks = _ranks(samples.features[:, columns], quantiles)
         fits = [logistic_lasso(ranks, samples.labels == k, samples.groups, folds, seed) for k in samples.targets]
         weights, intercepts = (np.array(part) for part in zip(*fits, strict=True))
@@ -46,8 +49,6 @@ class Selected:
 
 
 def _ranks(features: Floats, quantiles: Floats) -> Floats:
-    """Return standardised ranks. They are read from both ends, so that tied values get the middle of their ranks."""
-    ranks = np.empty(features.shape)
-    for index, (values, own) in enumerate(zip(features.T, quantiles, strict=True)):
-        ranks[:, index] = np.interp(values, own, _LEVELS) + np.interp(-values, -own[::-1], _LEVELS[::-1])
-    return ((np.nan_to_num(ranks / 2, nan=0.5) - 0.5) * np.sqrt(12)).astype(np.float32)
+    """Return standardised ranks."""
+    shares = np.nan_to_num(ranks_among(features, quantiles) / (quantiles.shape[1] - 1), nan=0.5)
+    return ((shares - 0.5) * np.sqrt(12)).astype(np.float32)

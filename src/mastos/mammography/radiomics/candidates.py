@@ -1,28 +1,25 @@
 """The classifiers on offer, and fitting any of them to one set of training rows."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from imblearn.over_sampling import SMOTE
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer, StandardScaler
-from sklearn.svm import SVC
 
 from mastos.core.arrays import Array, Floats, Ints
 from mastos.core.errors import bad_input
-from mastos.mammography.radiomics.classifier import Head
+from mastos.mammography.radiomics.forest import fit_forest
+from mastos.mammography.radiomics.heads import Head, Logistic, NaiveBayes
+from mastos.mammography.radiomics.scaling import Scaling
 from mastos.mammography.radiomics.selection import lasso, stable, uncorrelated, varying
+from mastos.mammography.radiomics.svm import fit_svm
 from mastos.mammography.settings import ClassifierSettings, Family
+from mastos.stats.disclosure import group_means, of_few_patients
 
 ONE_AGAINST_REST = ("svm", "naive_bayes")
+_MOST_QUANTILES = 50
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,8 @@ def candidates(family: Family, settings: ClassifierSettings) -> list[Candidate]:
 
 
 def usable_columns(samples: Samples, least_icc: float) -> Ints:
-    """Return the features that vary and, where masks were perturbed, are stable."""
-    usable = varying(samples.features)
+    """Return the features that vary among more than a few patients and, where masks were perturbed, are stable."""
+    usable = varying(samples.features) & ~of_few_patients(samples.features, samples.groups)
     if samples.perturbed is not None:
         usable &= stable(samples.features, samples.perturbed, least_icc)
     if not usable.any():
@@ -90,22 +87,27 @@ class Fitter:
     def __init__(self, samples: Samples, settings: ClassifierSettings, seed: int) -> None:
         self.samples, self.settings, self.seed = samples, settings, seed
         self.columns = usable_columns(samples, settings.min_stability)
+        self._features = samples.features[:, self.columns]
+        self._quantiles = group_means(self._features, samples.groups, _MOST_QUANTILES)
+        self._middle = np.median(self._quantiles, axis=1)
 
-    def _fit_transform(self, *steps: Any) -> tuple[Any, Floats]:
-        pipeline = make_pipeline(SimpleImputer(strategy="median"), *steps, StandardScaler())
-        return pipeline, pipeline.fit_transform(self.samples.features[:, self.columns])
+    def _standardised(self, quantiles: Floats | None) -> tuple[Scaling, Floats]:
+        scaling = Scaling.plain(self._middle, quantiles).standardising(self._features)
+        return scaling, scaling(self._features)
 
     @cached_property
-    def _z_scores(self) -> tuple[Any, Floats]:
-        return self._fit_transform()
+    def _z_scores(self) -> tuple[Scaling, Floats]:
+        return self._standardised(None)
 
     @cached_property
-    def _ranks(self) -> tuple[Any, Floats]:
+    def _ranks(self) -> tuple[Scaling, Floats]:
         # Radiomic features are skewed, and a linear model would follow another site's outlier anywhere.
-        return self._fit_transform(QuantileTransformer(n_quantiles=min(50, len(self.samples.labels)), subsample=None))
+        return self._standardised(self._quantiles)
 
-    def transform(self, family: Family) -> Any:
-        """Return the fitted pipeline that imputes and scales the features for this family."""
+    def scaling(self, family: Family) -> Scaling:
+        """Return what fills in and scales the features for this family."""
+        if family == "random_forest":
+            return Scaling.plain(self._middle, self._quantiles)
         return (self._ranks if family == "logistic" else self._z_scores)[0]
 
     @cached_property
@@ -143,22 +145,18 @@ class Fitter:
 
     def _head_against_rest(self, candidate: Candidate, target: int) -> Head:
         columns, features, positive = self._against_rest[target]
-        kernel = "rbf" if candidate.kernel == "radial" else candidate.kernel
-        # Without a limit, libsvm can circle its optimum for ever. Cross-validation judges what it has by then.
-        svm = SVC(kernel=kernel, C=candidate.cost, max_iter=200 * len(positive))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            estimator = (svm if candidate.family == "svm" else GaussianNB()).fit(features, positive)
-        return columns, estimator, np.bincount(positive) / len(positive)
+        if candidate.kernel and candidate.cost:
+            return fit_svm(columns, features, positive, candidate.kernel, candidate.cost, self.seed)
+        return NaiveBayes.of(columns, GaussianNB().fit(features, positive))
 
     def heads(self, choice: list[Candidate]) -> list[Head]:
         """Fit one candidate for each target, or one candidate for all classes."""
         first = choice[0]
         if first.family in ONE_AGAINST_REST:
             return [self._head_against_rest(*each) for each in zip(choice, self.samples.targets, strict=True)]
-        if first.family == "logistic":
-            estimator, features = LogisticRegression(C=first.cost, max_iter=2000), self._ranks[1]
-        else:
-            features = self._z_scores[1]
-            estimator = RandomForestClassifier(self.settings.trees, min_samples_leaf=3, random_state=self.seed)
         labels = self.samples.labels
-        return [(np.arange(len(self.columns)), estimator.fit(features, labels), np.bincount(labels) / len(labels))]
+        if first.family == "logistic":
+            fitted = LogisticRegression(C=first.cost, max_iter=2000).fit(self._ranks[1], labels)
+            return [Logistic.of(np.arange(len(self.columns)), fitted, np.bincount(labels) / len(labels))]
+        ranks = self.scaling(first.family)(self._features)
+        return [fit_forest(ranks, labels, self.samples.groups, self.settings.trees, self.seed)]

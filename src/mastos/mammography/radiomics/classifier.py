@@ -1,42 +1,30 @@
 """A fitted classifier on tabular features: all that inference needs, and nothing of training."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from mastos.core.arrays import Floats, Ints
+from mastos.core.arrays import Array, Floats, Ints
+from mastos.core.weights import Weights, numbered, prefixed, under
+from mastos.mammography.radiomics.heads import HEADS, Head
+from mastos.mammography.radiomics.scaling import Scaling
 from mastos.stats.recalibration import Calibration
 
-Head = tuple[Ints, Any, Floats]
-"""The transformed columns that a scikit-learn estimator reads, the estimator, and its training class shares."""
+_KINDS = {kind: name for name, kind in HEADS.items()}
 
 
-def _head_scores(head: Head, transformed: Floats) -> Floats:
-    """Return one column for a model against the rest, else one a class. Above 0 means "this class"."""
-    columns, estimator, shares = head
-    features = transformed[:, columns]
-    if hasattr(estimator, "support_vectors_"):
-        return estimator.decision_function(features)[:, None]
-    if hasattr(estimator, "predict_joint_log_proba"):
-        # Naive Bayes' log odds grow with the square of a feature. This keeps their order and tames them.
-        return np.arcsinh(np.diff(estimator.predict_joint_log_proba(features), axis=1))
-    # A forest can give a class no vote at all.
-    floor = 1 / len(estimator.estimators_) if hasattr(estimator, "estimators_") else 1e-12
-    return np.log((estimator.predict_proba(features) + floor) / (shares + floor))
-
-
-def class_scores(heads: list[Head], transformed: Floats) -> Floats:
+def class_scores(heads: list[Head], scaled: Floats) -> Floats:
     """Return uncalibrated scores, as rows × classes."""
-    scores = np.hstack([_head_scores(head, transformed) for head in heads])
+    scores = np.hstack([head.scores(scaled[:, head.columns]) for head in heads])
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """One family's fitted transform, estimators and calibration."""
+    """One family's fitted scaling, estimators and calibration."""
 
-    transform: Any
+    scaling: Scaling
     heads: list[Head]
     """One for all classes, or one for each against the rest."""
     spread: Floats
@@ -45,7 +33,24 @@ class Classifier:
 
     def scores(self, features: Floats) -> Floats:
         """Return the scores that its calibration takes, as rows × classes."""
-        return class_scores(self.heads, self.transform.transform(features)) / self.spread
+        return class_scores(self.heads, self.scaling(features)) / self.spread
+
+    def to_weights(self) -> Weights:
+        """Return the arrays to store."""
+        stored = prefixed("scaling", vars(self.scaling)) | prefixed("calibration", vars(self.calibration))
+        for number, head in enumerate(self.heads):
+            stored |= prefixed(f"{number}/{_KINDS[type(head)]}", vars(head))
+        return stored | {"spread": self.spread}
+
+    @classmethod
+    def from_weights(cls, stored: Weights) -> Self:
+        """Build the classifier from the arrays that `to_weights` gave."""
+        heads = []
+        for own in numbered(stored):
+            (kind,) = {name.partition("/")[0] for name in own}
+            heads.append(HEADS[kind](**under(kind, own)))
+        calibration = Calibration(**{name: tuple(own) for name, own in under("calibration", stored).items()})
+        return cls(Scaling(**under("scaling", stored)), heads, stored["spread"], calibration)
 
 
 @dataclass(frozen=True)
@@ -62,19 +67,14 @@ class Ensemble:
         each = [member.calibration(member.scores(features[:, self.columns])) for member in self.members]
         return np.average(each, axis=0, weights=self.weights)
 
-    def to_plain(self) -> dict[str, Any]:
-        """Return it in built-in, NumPy and scikit-learn types only, so that a stored model outlives these classes."""
-        members = [
-            {"transform": m.transform, "heads": m.heads, "spread": m.spread} | asdict(m.calibration)
-            for m in self.members
-        ]
-        return {"columns": self.columns, "members": members, "weights": self.weights}
+    def to_weights(self) -> Weights:
+        """Return the arrays to store."""
+        stored: dict[str, Array] = {"columns": self.columns, "weights": np.array(self.weights)}
+        for number, member in enumerate(self.members):
+            stored |= prefixed(str(number), member.to_weights())
+        return stored
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Ensemble":
-        """Build the ensemble from what `to_plain` gave."""
-        members = [
-            Classifier(m["transform"], m["heads"], m["spread"], Calibration(m["slopes"], m["intercepts"]))
-            for m in plain["members"]
-        ]
-        return cls(plain["columns"], members, plain["weights"])
+    def from_weights(cls, stored: Weights) -> Self:
+        """Build the ensemble from the arrays that `to_weights` gave."""
+        return cls(stored["columns"], list(map(Classifier.from_weights, numbered(stored))), stored["weights"].tolist())

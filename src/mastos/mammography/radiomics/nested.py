@@ -90,9 +90,9 @@ def fit(samples: Samples, settings: ClassifierSettings, seed: int) -> Fit:
     for training, held in folds:
         fitter = Fitter(samples.take(training), settings, seed)
         for family, options in offered.items():
-            transformed = fitter.transform(family).transform(samples.features[held][:, fitter.columns])
+            scaled = fitter.scaling(family)(samples.features[held][:, fitter.columns])
             for option in options:
-                inner[option][held] = class_scores(fitter.heads([option] * len(samples.targets)), transformed)
+                inner[option][held] = class_scores(fitter.heads([option] * len(samples.targets)), scaled)
 
     fitter = Fitter(samples, settings, seed)
     classifiers, choices, probabilities = {}, {}, {}
@@ -109,7 +109,7 @@ def fit(samples: Samples, settings: ClassifierSettings, seed: int) -> Fit:
         calibration = calibrate(scores, samples.labels, joint=not by_class)
         own_spread = spread[best, range(samples.class_count)]
         heads = fitter.heads(choices[family])
-        classifiers[family] = Classifier(fitter.transform(family), heads, own_spread, calibration)
+        classifiers[family] = Classifier(fitter.scaling(family), heads, own_spread, calibration)
         probabilities[family] = calibration(scores)
 
     offers: dict[str, Weights] = {family: {family: 1.0} for family in offered}

@@ -12,7 +12,8 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core import job
-from mastos.core.errors import InputError, MachineError
+from mastos.core.bundle import reading
+from mastos.core.errors import InputError, UnloadableModelError
 from mastos.core.files import atomic
 from mastos.core.hashing import hash_file, hash_value
 from mastos.core.weights import write_weights
@@ -59,7 +60,7 @@ class Counter(SlideExtractor[Counted]):
             detector = job.loaded(self.identity, self.load)
         except InputError as error:
             # A model that does not load is no fault of the slide.
-            raise MachineError(str(error)) from None
+            raise UnloadableModelError(error) from None
         given, start = slide_input(row), time.perf_counter()
         with given.open() as slide:
             region = read_region(given.region, slide) if given.region else None
@@ -109,13 +110,19 @@ def model_counter(params: Params, folder: Path, synthetic: bool) -> Counter:
 
 
 def _read_detector(model: str, folder: Path) -> Detector:
-    if model == "cascade":
-        from mastos.pathology.ki67.cascade.files import read_cascade
+    detector: Detector
+    with reading(folder):
+        if model == "cascade":
+            from mastos.pathology.ki67.cascade.files import read_cascade
 
-        return read_cascade(folder)
-    from mastos.pathology.ki67.single_pass.files import read_detector
+            detector = read_cascade(folder)
+        else:
+            from mastos.pathology.ki67.single_pass.files import read_detector
 
-    return read_detector(folder)
+            detector = read_detector(folder)
+        # A network that cannot run shows here, and not in the middle of a slide.
+        detector(np.full((64, 64, 3), 128, np.uint8))
+    return detector
 
 
 def _singles_out_tumour(region: BaseGeometry | None, slide: Slide) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.cohort.tables import Table
-from mastos.core.bundle import Bundle, Card, Provenance, Question, write_bundle
+from mastos.core.bundle import Bundle, Card, Provenance, Question, reading, write_bundle
 from mastos.core.errors import Problem
 from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.counts import model_counter
@@ -26,8 +26,11 @@ class Scorer(Model[Counted]):
 
     def __init__(self, bundle: Bundle) -> None:
         card = bundle.card
-        version = require_known_version(bundle, card.preprocessing["algorithm_version"], ALGORITHM_VERSION)
-        self.params = Params(**{name: value for name, value in card.params.items() if name != "seed"})
+        with reading(bundle.folder):
+            version = require_known_version(bundle, card.preprocessing["algorithm_version"], ALGORITHM_VERSION)
+            self.params = Params(**{name: value for name, value in card.params.items() if name != "seed"})
+            if card.classes or card.covariate_model:
+                raise ValueError("a scorer has no classes and no covariates")
         self.extractor = replace(model_counter(self.params, bundle.folder, card.provenance.synthetic), version=version)
 
     def predict(self, inputs: Inputs[Counted]) -> Answers:

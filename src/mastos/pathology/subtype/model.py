@@ -9,7 +9,7 @@ import pandas as pd
 
 from mastos.cohort.tables import Table
 from mastos.core.arrays import Floats
-from mastos.core.bundle import Bundle
+from mastos.core.bundle import Bundle, reading, require_answer
 from mastos.core.errors import Problem
 from mastos.core.settings import validate
 from mastos.core.weights import read_weights
@@ -25,6 +25,7 @@ from mastos.pathology.subtype.mil.bags import Batch
 from mastos.pathology.subtype.mil.ensemble import BagEnsemble
 from mastos.pathology.subtype.mil.settings import MilSettings
 from mastos.pathology.subtype.settings import ExplainSettings, TileSettings
+from mastos.study.fold_means import fold_contents
 from mastos.study.store import Entry, Inputs
 from mastos.study.task import Answers, Columns, Holding, Model, require_known_version
 
@@ -38,13 +39,15 @@ class BagModel(Model[Floats]):
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, card = bundle, bundle.card
-        version = require_known_version(bundle, card.preprocessing["algorithm_version"], ALGORITHM_VERSION)
-        self.kind = BagKind.stored(card.preprocessing["bags"])
-        self.extractor = BagExtractor.of(bundle.folder, TileSettings(**card.params["tiles"]), version)
-        weights = read_weights(bundle.folder / NETWORKS_FILE)
-        self.ensemble = BagEnsemble.from_weights(
-            weights, validate(MilSettings, card.params["model"], bundle.folder, "model")
-        )
+        with reading(bundle.folder):
+            version = require_known_version(bundle, card.preprocessing["algorithm_version"], ALGORITHM_VERSION)
+            self.kind = BagKind.stored(card.preprocessing["bags"])
+            self.extractor = BagExtractor.of(bundle.folder, TileSettings(**card.params["tiles"]), version)
+            settings = validate(MilSettings, card.params["model"], bundle.folder, "model")
+            self.ensemble = BagEnsemble.from_weights(read_weights(bundle.folder / NETWORKS_FILE), settings)
+            blank = np.zeros((2, self.kind.features or 0), np.float32)
+            require_answer(self.ensemble(Batch.of([blank])), len(card.classes))
+            self._of_folds = fold_contents(card)
 
     def predict(self, inputs: Inputs[Floats]) -> Answers:
         def draw(folder: Path, predictions: pd.DataFrame) -> list[str]:
@@ -91,7 +94,7 @@ class BagModel(Model[Floats]):
             "The weights of classifiers that were trained on the slides' features, with those features' means and "
             "spreads, and the directions in which the training hospitals differ. They hold no image or tile."
         )
-        held = [Holding(learnt, False)]
+        held = [Holding(learnt, False), *self._of_folds]
         if self.extractor.recipe:
             held.append(Holding("A pretrained image encoder, which this study did not train.", False))
         for title in sorted({own.title for own in self.ensemble.networks if own.may_keep_cases}):

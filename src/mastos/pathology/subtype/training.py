@@ -24,6 +24,7 @@ from mastos.pathology.subtype.model import NETWORKS_FILE
 from mastos.pathology.subtype.settings import Params
 from mastos.stats.auroc import auroc_value
 from mastos.stats.intervals import defined
+from mastos.study.fold_means import fold_facts
 from mastos.study.store import Inputs
 from mastos.study.task import Answers, CrossSite, Fitted
 from mastos.study.workspace import Workspace
@@ -71,7 +72,7 @@ def fit(workspace: Workspace[Params], inputs: Inputs[Floats], recipe: SlideRecip
         f"{_description(result)}, on {kind}",
         write_files,
         replace(answers, values=answers.values.join(tile_counts(inputs))),
-        preprocessing={"algorithm_version": version, "bags": kind.model_dump()},
+        preprocessing={"algorithm_version": version, "bags": kind.model_dump()} | fold_facts(inputs.cases),
         history=_history(result, bags.labels, fold),
         curves=result.curves,
     )

@@ -21,6 +21,7 @@ from mastos.pathology.ki67.cascade.scnet import SCNet
 from mastos.pathology.ki67.cascade.settings import KNetSettings, OnBackbone, PSViTSettings, SCNetSettings, Training
 from mastos.pathology.ki67.learning.pyramid import pretrained_backbone, pyramid_backbone
 from mastos.pathology.ki67.nuclei.patches import Patch, usual_nucleus_um
+from mastos.pathology.ki67.nuclei.settings import DetectorCard
 
 _CARD = "cascade.json"
 
@@ -87,5 +88,5 @@ def join(networks: Path, seed: int, folder: Path, patches: Sequence[Patch]) -> N
 def read_cascade(folder: Path) -> Cascade:
     """Return the stored cascade as a detector."""
     region, nuclei, classes = (part.read(folder) for part in PARTS)
-    card = read_json(folder / _CARD)
-    return Cascade(region, nuclei, classes, tuple(card["thresholds"]), card.get("nucleus_um"))
+    card = DetectorCard(**read_json(folder / _CARD))
+    return Cascade(region, nuclei, classes, card.thresholds, card.nucleus_um)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torchvision.ops import DeformConv2d
 
 from mastos.core.errors import bad_input
-from mastos.core.pretrained import build, downloading, stated_architecture, timm_name
+from mastos.core.pretrained import build, downloading, shaping, stated_architecture, stored_layout, timm_name
 
 
 class Deformable(nn.Module):
@@ -40,13 +40,13 @@ def pretrained_backbone(
     name, options = timm_name(name, root), dict(options or {})
     with downloading(name):
         architecture, arguments = stated_architecture(name)
-        card = {"architecture": architecture, "arguments": arguments | options}
+        card = {"architecture": architecture, "arguments": shaping(arguments | options)}
         return _stages(name, options, coarsest_stride, pretrained=True), card
 
 
 def pyramid_backbone(card: Mapping[str, Any], coarsest_stride: int = 16) -> Any:
     """Return the backbone that a card describes, without weights, and so without a download."""
-    return _stages(card["architecture"], card["arguments"], coarsest_stride, pretrained=False)
+    return _stages(*stored_layout(card["architecture"], card["arguments"]), coarsest_stride, pretrained=False)
 
 
 def _stages(name: str, arguments: Mapping[str, Any], coarsest_stride: int, pretrained: bool) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
 from mastos.core.settings import Settings
 
@@ -18,3 +18,13 @@ class WindowSettings(Settings):
         if self.overlap_um > 0.75 * self.size_um:
             raise ValueError("Keep `overlap_um` within three quarters of `size_um`")
         return self
+
+
+class DetectorCard(Settings):
+    """What a detector's card holds beside its networks."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    thresholds: tuple[float, float]
+    """The least confidence of a positive nucleus, and of a negative one."""
+    nucleus_um: PositiveFloat | None = None

@@ -9,6 +9,7 @@ from mastos.core.files import read_json, write_json
 from mastos.core.graphs import Graph
 from mastos.core.weights import read_weights, restore, weights_of, write_weights
 from mastos.pathology.ki67.nuclei.patches import Patch, usual_nucleus_um
+from mastos.pathology.ki67.nuclei.settings import DetectorCard
 from mastos.pathology.ki67.settings import NETWORK_FILES, SinglePassSettings
 from mastos.pathology.ki67.single_pass.detector import SinglePassDetector
 
@@ -39,8 +40,8 @@ def read_detector(folder: Path) -> SinglePassDetector:
     """Return the stored network as a detector, which on a CPU runs its graph."""
     card, graph = read_json(folder / _CARD), folder / _GRAPH
     logits = Graph(graph.read_bytes()) if graph.exists() and not compute.gpus() else in_pytorch(folder)
-    thresholds, nucleus_um = tuple(card["thresholds"]), card.get("nucleus_um")
-    return SinglePassDetector(logits, card["mpp"], thresholds, card["within_tumour"], nucleus_um)
+    fitted, mpp = DetectorCard(**card), SinglePassSettings(mpp=card["mpp"]).mpp
+    return SinglePassDetector(logits, mpp, fitted.thresholds, card["within_tumour"], fitted.nucleus_um)
 
 
 def in_pytorch(folder: Path) -> Callable[[Array], Floats]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from mastos.core.files import read_json
 from mastos.core.graphs import Precision
@@ -35,9 +35,9 @@ class EncoderCard(Settings):
     arguments: dict[str, JsonValue]
     config: dict[str, JsonValue]
     """The input size, interpolation, mean and SD, under their names in timm's `pretrained_cfg`."""
-    tile_px: int | None = None
+    tile_px: int | None = Field(default=None, ge=32, le=2048)
     """The side of the tiles that its recipe asks for."""
-    resize_px: int | None = None
+    resize_px: int | None = Field(default=None, ge=1, le=8192)
     """The side to which a tile is resized before the input is cropped from its centre. None is for no crop."""
     cut: str
     pooling: Pooling = "own"

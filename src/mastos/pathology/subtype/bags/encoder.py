@@ -9,7 +9,7 @@ from torchvision.transforms import InterpolationMode
 from mastos.core.arrays import Array, Floats
 from mastos.core.device import in_mixed_precision, pick_device
 from mastos.core.errors import bad_input, is_out_of_memory
-from mastos.core.pretrained import build
+from mastos.core.pretrained import build, stored_layout
 from mastos.core.weights import hash_weights, read_weights
 from mastos.pathology.slides.stain import TARGET_GLASS, Stain
 from mastos.pathology.subtype.bags import transformers_format
@@ -54,8 +54,8 @@ class Encoder:
         if card.library == "transformers":
             network: Any = transformers_format.Tokens(card.architecture, card.arguments, weights)
         else:
-            ending = head(card.cut, card.architecture)
-            network = build(card.architecture, card.arguments, pretrained_cfg=config, **ending)
+            architecture, arguments = stored_layout(card.architecture, card.arguments)
+            network = build(architecture, arguments, pretrained_cfg=config, **head(card.cut, architecture))
             # Unlike `restore`, this makes no further copy of what may be gigabytes.
             network.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
         self._pooling = card.pooling

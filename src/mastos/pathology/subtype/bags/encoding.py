@@ -11,7 +11,8 @@ from PIL import Image
 
 from mastos.core import compute, job
 from mastos.core.arrays import Array, Floats
-from mastos.core.errors import InputError, MachineError, Problem, bad_input
+from mastos.core.bundle import reading, require_answer
+from mastos.core.errors import InputError, Problem, UnloadableModelError, bad_input
 from mastos.core.progress import progress
 from mastos.core.workers import prefetched
 from mastos.pathology.slides.artefacts import BLUR
@@ -88,16 +89,23 @@ class TileEncoder(Protocol):
     def finish(self, begun: Any) -> Floats: ...
 
 
+def _make_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
+    if card.graph_sha256 and (card.precision == "int8" or not compute.gpus()):
+        return GraphEncoder(card, folder)
+    from mastos.pathology.subtype.bags.encoder import Encoder
+
+    return Encoder(card, folder)
+
+
 def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
     try:
-        if card.graph_sha256 and (card.precision == "int8" or not compute.gpus()):
-            return GraphEncoder(card, folder)
-        from mastos.pathology.subtype.bags.encoder import Encoder
-
-        return Encoder(card, folder)
+        with reading(folder):
+            encoder = _make_encoder(card, folder)
+            require_answer(encoder.finish(encoder.begin(np.full((1, 64, 64, 3), 128, np.uint8), None)), card.features)
     except InputError as error:
         # It is loaded for the first slide with tiles, which is not to blame.
-        raise MachineError(str(error)) from None
+        raise UnloadableModelError(error) from None
+    return encoder
 
 
 class BlurredError(InputError):

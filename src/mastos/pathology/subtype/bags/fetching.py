@@ -10,11 +10,11 @@ from scipy import ndimage
 from timm.layers import GluMlp
 
 from mastos.core.arrays import Array, Floats
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, first_line
 from mastos.core.files import read_json, write_json
 from mastos.core.graphs import Graph, Precision, exported, quantised
 from mastos.core.hashing import hash_file
-from mastos.core.pretrained import build, downloading, first_line, model_file, own_preparation, stated_architecture
+from mastos.core.pretrained import build, downloading, model_file, own_preparation, shaping, stated_architecture
 from mastos.core.weights import Weights, hash_weights, write_weights
 from mastos.pathology.slides.stain import TARGET_STAINS
 from mastos.pathology.subtype.bags import transformers_format
@@ -135,7 +135,8 @@ def _from_timm(name: str, settings: EncoderSettings, choice: Choice) -> _Loaded:
     config = {key: network.pretrained_cfg[key] for key in _KEPT_CONFIG if key in network.pretrained_cfg}
     # These share the network's memory, which for the largest models is 4.5 GB.
     weights = {key: values.numpy() for key, values in network.state_dict().items()}
-    return _Loaded(network, weights, architecture, arguments | options, config | preparation(recipe), recipe.resize_px)
+    config |= preparation(recipe)
+    return _Loaded(network, weights, architecture, shaping(arguments | options), config, recipe.resize_px)
 
 
 def _from_transformers(name: str, settings: EncoderSettings, choice: Choice) -> _Loaded:

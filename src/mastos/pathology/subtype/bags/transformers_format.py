@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 
 from mastos.core.arrays import Array
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, first_line
 from mastos.core.files import read_json
-from mastos.core.pretrained import first_line, model_file
+from mastos.core.pretrained import model_file
 from mastos.core.weights import Weights
 from mastos.pathology.subtype.settings import EncoderRecipe
 
@@ -35,10 +35,15 @@ def read_layout(name: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]
         model_type = "dinov2_with_registers"
     elif "auto_map" in config:
         raise bad_input("a model that needs no code of its own", f"{name}, which brings some", _BRING_BAGS)
+    _require_known_type(name, model_type)
+    return model_type, _shaping(model_type, config)
+
+
+def _require_known_type(name: str, model_type: str) -> None:
+    """Others of the library's types take the name of a further model, which they would download."""
     if model_type not in _PROCESSORS:
         expected = f"a transformers model of the type {', '.join(_PROCESSORS)}"
         raise bad_input(expected, f"{name}, of the type {model_type}", _BRING_BAGS)
-    return model_type, _shaping(model_type, config)
 
 
 def _shaping(model_type: str, config: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +124,7 @@ class Tokens(torch.nn.Module):
         import transformers
 
         super().__init__()
+        _require_known_type("an encoder", model_type)
         expected, remedy = "the weights that config.json describes", "Copy the model's whole folder from the hub."
         try:
             config = transformers.CONFIG_MAPPING[model_type](**_shaping(model_type, arguments))

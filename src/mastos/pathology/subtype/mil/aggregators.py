@@ -79,8 +79,8 @@ class Aggregator(nn.Module, ABC):
         centre, scale = samples.moments(rows)
         self.centre, self.scale = torch.tensor(centre).float(), torch.tensor(scale).float()
         if self.settings.shrink_sites:
-            bags, means = samples.bags, (samples.means[rows] - centre) / scale
-            self.directions = torch.tensor(site_directions(means, bags.labels[rows], bags.sites[rows])).float()
+            means = (samples.means[rows] - centre) / scale
+            self.directions = torch.tensor(site_directions(means, *samples.bags.origins(rows))).float()
 
     def standardise(self, batch: Batch) -> Batch:
         """Return a batch of the encoder's features as `pool`, `logits` and `loss` take it."""

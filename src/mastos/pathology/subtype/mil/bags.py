@@ -29,6 +29,10 @@ class Bags:
     sites: Array
     class_count: int
 
+    def origins(self, rows: Ints) -> tuple[Ints, Array, Array]:
+        """Return these cases' labels, sites and patient groups."""
+        return self.labels[rows], self.sites[rows], self.groups[rows]
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -150,8 +150,8 @@ class LinearProbe(Probe):
 
     def _balance(self, deviations: Tensor, samples: Samples, rows: Ints) -> None:
         """Find each pooling's site directions, and the norm that gives all poolings the same variance."""
-        blocks, labels, sites = deviations.chunk(POOLINGS, 1), samples.bags.labels[rows], samples.bags.sites[rows]
-        each = [torch.tensor(site_directions(own.double().numpy(), labels, sites)).float() for own in blocks]
+        blocks, origins = deviations.chunk(POOLINGS, 1), samples.bags.origins(rows)
+        each = [torch.tensor(site_directions(own.double().numpy(), *origins)).float() for own in blocks]
         self.directions = torch.block_diag(*each)[: None if self.settings.shrink_sites else 0]
         variances = self._shrunk(deviations).square().mean(dim=0).view(POOLINGS, -1).sum(dim=1)
         self.summary_norm = (POOLINGS * variances).sqrt().clamp(min=1e-6).repeat_interleave(len(self.centre))
@@ -257,8 +257,7 @@ class WitnessProbe(Probe):
             covariance.addmm_(tiles.T / (len(rows) * sizes.repeat_interleave(sizes)), tiles)
         nuisance = covariance.numpy()
         if self.settings.shrink_sites:
-            bags, means = samples.bags, (samples.means[rows] - centre) / scale
-            signature = site_signature(means, bags.labels[rows], bags.sites[rows])
+            signature = site_signature((samples.means[rows] - centre) / scale, *samples.bags.origins(rows))
             nuisance += _SITE_STRENGTH * signature.T @ signature
         largest = (max(0, len(centre) - _WHITENED_AXES), len(centre) - 1)
         variances, axes = linalg.eigh(nuisance, subset_by_index=largest)

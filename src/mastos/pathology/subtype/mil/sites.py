@@ -3,19 +3,20 @@
 import numpy as np
 
 from mastos.core.arrays import Array, Floats, Ints
+from mastos.stats.disclosure import FEWEST_PATIENTS
 
-# A smaller site's mean is mostly noise, and would carry too much of single patients into the model.
-_FEWEST_CASES = 5
 _PRIOR_CASES = 5
 
 
-def site_signature(values: Floats, labels: Ints, sites: Array) -> Floats:
+def site_signature(values: Floats, labels: Ints, sites: Array, patients: Array) -> Floats:
     """Return a matrix S with a row for each site, such that SᵀS is the covariance of `values` between sites.
 
     A site's offset is estimated beside the classes' means, so a site with more of one class has no offset for that.
     """
     names, counts = np.unique(sites, return_counts=True)
-    names, counts = names[counts >= _FEWEST_CASES], counts[counts >= _FEWEST_CASES]
+    # A smaller site's mean is mostly noise, and would carry too much of single patients into the model.
+    is_large = np.array([len(set(patients[sites == name])) >= FEWEST_PATIENTS for name in names])
+    names, counts = names[is_large], counts[is_large]
     if len(names) < 2:
         return np.zeros((0, values.shape[1]))
     design = np.hstack([sites[:, None] == names, labels[:, None] == np.unique(labels)]).astype(float)
@@ -29,7 +30,7 @@ def shrinking(variances: Floats, axes: Floats) -> Floats:
     return axes * np.sqrt(1 - 1 / np.sqrt(1 + variances.clip(min=0)))[:, None]
 
 
-def site_directions(values: Floats, labels: Ints, sites: Array, strength: float = 3) -> Floats:
+def site_directions(values: Floats, labels: Ints, sites: Array, patients: Array, strength: float = 3) -> Floats:
     """Return the `shrinking` of standardised values along the directions that tell their sites apart."""
-    _, spreads, axes = np.linalg.svd(site_signature(values, labels, sites), full_matrices=False)
+    _, spreads, axes = np.linalg.svd(site_signature(values, labels, sites, patients), full_matrices=False)
     return shrinking(strength * spreads**2, axes)
