@@ -53,6 +53,12 @@ def copy_demo(study: Path) -> None:
     for name, source in samples.items():
         (study / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source, study / name)
+    (study / "hospital").mkdir()
+    for task, count in (("mammo_subtype", 60), ("ki67", 12)):
+        rows = pd.read_csv(data / task / "cases.csv", dtype=str).query("site == 'west'").head(count)
+        paths = rows.columns.intersection(["file", "mask", "annotations", "region"])
+        rows[paths] = f"{data / task}/" + rows[paths]
+        rows.to_csv(study / "hospital" / f"{task}.csv", index=False)
     (study / "cases.csv").write_text("file,mask,spacing_mm\nscan.pgm,lesion.pgm,0.25\n")
     (study / "receptors.csv").write_text("patient_id,er,pr,her2,ki67\nsynthetic-west-002,90%,80%,0,8\n")
 
@@ -64,6 +70,17 @@ def run_page(page: Path, study: Path, environment: dict[str, str]) -> None:
             print(f"== {page.name} ({wanted})", flush=True)
             (script := study.parent / f"page.{wanted}").write_text(code)
             subprocess.run([*interpreter, script], cwd=study, env=environment, check=True)
+
+
+def validate_elsewhere(study: Path, folder: Path, environment: dict[str, str]) -> None:
+    """The Ki67 kit that the manual exported gives, outside the study, the scores that the study was judged on."""
+    print("== another hospital", flush=True)
+    folder.mkdir()
+    command = ["mastos", "validate", study / "ki67-kit.zip", study / "hospital" / "ki67.csv", "--out", "results"]
+    assert subprocess.run(command, cwd=folder, env=environment, check=False).returncode in (0, 1)
+    there, here = (pd.read_csv(own / "predictions.csv") for own in (folder / "results", study / "outputs" / "ki67"))
+    assert there["score"].tolist() == here.set_index("case_id").loc[there["case_id"], "score"].tolist()
+    subprocess.run(["mastos", "evidence", "add", "ki67", folder / "results"], cwd=study, env=environment, check=True)
 
 
 def run_notebook(notebook: Path, jupyter: Path, environment: dict[str, str]) -> None:
@@ -85,6 +102,7 @@ def main() -> None:
         copy_demo(study := work / "demo")
         for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]:
             run_page(page, study, environment)
+        validate_elsewhere(study, work / "hospital", environment)
         run_notebook(study / "examples" / "tour.ipynb", work / "jupyter", environment)
 
 

@@ -15,6 +15,7 @@ from mastos.registry.champion import keep_manifest, run_champion
 from mastos.registry.connection import Registry, connect, is_shared
 from mastos.registry.models import BUNDLE_TAG, CHAMPION, aliased, download, is_exposed, register, versions
 from mastos.registry.reference import keep_reference
+from mastos.report import elsewhere
 from mastos.study.cohort_reuse import under_other_names
 from mastos.study.freshness import require_current
 from mastos.study.gate import Judged
@@ -116,9 +117,10 @@ def _try(
         notes.append(f"There is no champion in {kind} registry to compare with.")
     run_id = history.begin(registry, endpoint, action, look)
     history.log_evidence(registry, run_id, judged)
-    judged.write(endpoint.output("gate"), notes)
+    evidence = history.evidence_in(events, judged.bundle.id)
+    judged.write(endpoint.output("gate"), notes, evidence)
     refresh_index(read_study(endpoint.root))
-    return _Trial(judged, notes, champion, run_id)
+    return _Trial(judged, [*elsewhere.warning(evidence), *notes], champion, run_id)
 
 
 def gate(endpoint: Endpoint, base: str | None = None) -> Decision:

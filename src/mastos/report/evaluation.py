@@ -42,6 +42,8 @@ class StudyFacts:
     curves: list[Curve]
     elsewhere: Sequence[Evidence] = ()
     """What other hospitals have sent back about this bundle."""
+    is_own_model: bool = True
+    """It is false at a hospital that validates a kit."""
 
 
 def title_of(table: Predictions) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 from mastos.validation.checks import POOLED
 from mastos.validation.predictions import EMPTY
 from mastos.validation.results import Result
+from mastos.validation.safeguards import COUNTS
 from mastos.validation.subgroups import MOST_COVARIATES, Gap, Subgroup
 from mastos.validation.verdict import Verdict
 
 HEADLINES = {
     "pass": "The evidence supports this model.",
-    "fail": "The evidence speaks against this model. It cannot be promoted.",
-    "insufficient": "The evidence is not enough to decide. The model cannot be promoted yet.",
+    "fail": "The evidence speaks against this model.",
+    "insufficient": "The evidence is not enough to decide.",
 }
 _PASS_WITH_GAPS = "The evidence supports this model overall, but it {} worse in some groups of patients."
 ALL_CLEAR = "Every judged figure clears its bar with its whole 95% interval."
@@ -28,7 +29,6 @@ _UNJUDGED_CALLS = {
 }
 SYNTHETIC = "Synthetic data: this shows that the machinery works, and says nothing about accuracy."
 LOCAL = "Local evidence: the held-out patients come from a site that the model was trained on."
-_COUNTS = ("min_patients", "class_patients", "rated_patients", "leakage")
 _SHARES = ("coverage", "class_coverage")
 # Where one of these holds the verdict back, it is the cause of the other reasons, or makes them beside the point.
 _FIRST_TO_KNOW = ("leakage", "independent_readers", "evidence", "coverage", "class_coverage")
@@ -68,7 +68,7 @@ def number(value: float | None, check: str = "") -> str:
         return "–"
     if check in _SHARES:
         return f"{value:.1%}"
-    return f"{value:z.{0 if check in _COUNTS else 1 if check in _POINTS else 3}f}"
+    return f"{value:z.{0 if check in COUNTS else 1 if check in _POINTS else 3}f}"
 
 
 def p_value(value: float | None) -> str:

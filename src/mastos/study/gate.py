@@ -1,5 +1,6 @@
 """The gate stage: judge a study's predictions against its policy, and write verdict and report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from mastos.study.study import Endpoint, read_study
 from mastos.study.workspace import COHORTS
 from mastos.validation.champion import Champion
 from mastos.validation.context import feature_shift
+from mastos.validation.elsewhere import Evidence
 from mastos.validation.parts import Parts, compare_parts
 from mastos.validation.policy import Policy, read_policy
 from mastos.validation.predictions import Predictions, read_predictions
@@ -51,17 +53,15 @@ class Judged:
         facts = way | judgement(self.verdict)
         return held_out_of(self.endpoint).look(bundle=self.bundle.id, patients_by_site=patients, **facts)
 
-    def write(self, folder: Path, notes: list[str]) -> None:
-        """Write the verdict and the report into this folder."""
+    def write(self, folder: Path, notes: list[str], elsewhere: Sequence[Evidence] = ()) -> None:
+        """Write the verdict and the report into this folder, with what other hospitals have sent about the model."""
         flow, analysis = (read_json(self.endpoint.output(name)) for name in ("manifests/summary.json", "analysis.json"))
         section = self.endpoint.task.report_section(self.endpoint.name, analysis)
         if model := self.bundle.card.covariate_model:
             section += covariate_section(model, self.bundle.card.classes, self.parts)
             notes = [*covariate_cautions(self.parts), *notes]
-        shift = _shift(self.endpoint, self.table)
-        facts = StudyFacts(
-            self.endpoint.model_name, self.bundle, flow, section, shift, notes, read_curves(self.endpoint)
-        )
+        shift, curves = _shift(self.endpoint, self.table), read_curves(self.endpoint)
+        facts = StudyFacts(self.endpoint.model_name, self.bundle, flow, section, shift, notes, curves, elsewhere)
         write_evaluation(folder, self.table, self.verdict, facts)
 
 

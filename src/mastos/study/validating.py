@@ -80,7 +80,8 @@ def validate(kit: File, cases: pd.DataFrame | File, *, out: File, overwrite: boo
         title = f"{opened.manifest.registered_as}, version {opened.manifest.version}"
         flow = {"rows": len(rows) + len(excluded), "excluded": excluded["exclude_reason"].value_counts().to_dict()}
         notes = [f"This report stays here, as does all else in its folder. Send back {EVIDENCE_FILE} alone."]
-        write_evaluation(folder, table, verdict, StudyFacts(title, opened.bundle, flow, "", [], notes, []))
+        facts = StudyFacts(title, opened.bundle, flow, "", [], notes, [], is_own_model=False)
+        write_evaluation(folder, table, verdict, facts)
         evidence = evidence_of(table, verdict, opened.bundle, opened.manifest.policy_sha256, len(excluded))
     write_evidence(folder / EVIDENCE_FILE, evidence)
     summary = terminal_summary(title, verdict)
