@@ -87,7 +87,7 @@ def test_a_faulty_table_is_refused_whole_before_anything_is_predicted(kit, masto
         (cases_at("D").replace("benign", "equivocal"), ["benign or malignant, found 'equivocal'"]),
         (cases_at("D").drop(columns="label"), ["a column `label`"]),
         (cases_at("D").drop(columns="site"), ["a column `site`"]),
-        (pd.read_csv(kit / "cases.csv"), ["expected cases, found none"]),
+        (pd.read_csv(kit / "cases.csv"), ["Fill in the table"]),
     ]:
         table.to_csv("cases.csv", index=False)
         said = mastos("validate", kit, "cases.csv", "--out", "results")

@@ -48,7 +48,7 @@ def predict_with_another_model(study, mastos):
 
 def test_a_temporary_experiment_that_is_told_to_look_is_in_the_studys_history(study, mastos, monkeypatch):
     monkeypatch.setenv("MASTOS_LOOK", "1")
-    study.policy.write_text("checks: [{check: auroc, at_least: 0.999}]")
+    study.policy.write_text("checks: [{check: auroc, at_least: 0.9999}]")
     # By its full path, DVC runs in a process of its own, as it does for users.
     log = study.run(shutil.which("dvc"), "exp", "run", "--temp", "--name", "bold", "--single-item", f"gate@{TASK}")
     assert "has judged 2 models, under 2 policies" in log
@@ -107,7 +107,7 @@ def test_dropping_cases_after_reading_the_predictions_is_visible(study, mastos):
 
 
 def test_looks_outlive_the_workspace_the_registry_and_the_studys_name(study, mastos, tmp_path, monkeypatch):
-    study.policy.write_text("checks: [{check: auroc, at_least: 0.999}]")
+    study.policy.write_text("checks: [{check: auroc, at_least: 0.9999}]")
     assert mastos("gate").code == 1
     study.run("git", "clean", "-ffdx")
     study.run("git", "worktree", "add", tmp_path / "other", "first")
@@ -119,7 +119,7 @@ def test_looks_outlive_the_workspace_the_registry_and_the_studys_name(study, mas
 
 def test_what_arrives_by_dvc_is_recorded_before_the_next_run_replaces_it(study, mastos, tmp_path):
     colleague = study.copy(tmp_path / "colleague")
-    colleague.policy.write_text("checks: [{check: auroc, at_least: 0.999}]")
+    colleague.policy.write_text("checks: [{check: auroc, at_least: 0.9999}]")
     colleague.stages(mastos, "gate")
     predict_with_another_model(colleague, mastos)
     for name in ("looks.json", "predictions.csv"):

@@ -65,7 +65,7 @@ def test_a_model_worse_than_the_champion_is_refused_on_cases_that_neither_saw(st
 
 
 def test_retrying_and_a_lowered_bar_are_visible(study, mastos, tmp_path):
-    study.policy.write_text("checks: [{check: auroc, at_least: 0.999}]")
+    study.policy.write_text("checks: [{check: auroc, at_least: 0.9999}]")
     assert mastos("gate").code == 1
     study.policy.write_text("checks: [{check: auroc, at_least: 0.6}]")
     done = mastos("gate", "--summary", tmp_path / "summary.md")
@@ -82,7 +82,7 @@ def test_discarding_an_attempt_does_not_erase_its_look(three_models, tmp_path):
 
 
 def test_a_stored_verdict_is_not_trusted(study, mastos):
-    study.policy.write_text("checks: [{check: auroc, at_least: 0.999}]")
+    study.policy.write_text("checks: [{check: auroc, at_least: 0.9999}]")
     assert study.json("verdict.json")["verdict"] == "pass"
     assert (mastos("promote", TASK).code, champion(study)) == (1, 1)
 

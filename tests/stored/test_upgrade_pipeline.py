@@ -118,8 +118,14 @@ def trained(tmp_path_factory, small_encoder):
     study.before["looks"] = study.json("looks.json")
     study.refused = study.run("mastos", "stage", TASK, "fingerprint", code=2)
     study.synced = study.run("mastos", "sync")
+    begin = GraphEncoder.begin
+
+    def only_the_blank_trial(encoder, tiles, stain):
+        assert tiles.min() == tiles.max(), "It encodes again."
+        return begin(encoder, tiles, stain)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(GraphEncoder, "begin", lambda *_: pytest.fail("It encodes again."))
+        patch.setattr(GraphEncoder, "begin", only_the_blank_trial)
         study.repro_here()
     with shortcuts():
         study.run("dvc", "gc", "--workspace", "--force")

@@ -17,10 +17,9 @@ from mastos.mammography.images.mammogram import read_mammogram
 from mastos.mammography.unusual import (
     ODD_FEATURES,
     ODD_IMAGE,
+    Ranges,
     are_whole_breasts,
-    feature_flags,
     image_flags,
-    knows_whole_breasts,
 )
 from mastos.pathology.slides.opening import open_slide
 from tests.support.images import dicom, mass, save_dicom
@@ -86,10 +85,11 @@ def test_an_earlier_bundles_ranges_still_flag_the_cases_far_outside_them(tmp_pat
     new[1, 90:93] -= 1000
     new[2, 0], new[3, :50] = 1e9, np.nan
     features = pd.DataFrame(new, list("abcdef"))
-    assert feature_flags(tmp_path, features, used) == {}
+    assert Ranges.read(SimpleNamespace(card=SimpleNamespace(files={})), 100) is None
     (tmp_path / "usual.json").write_text(json.dumps({"low": [-0.5] * 100, "high": [1.5] * 100, "background": 0.2}))
-    assert feature_flags(tmp_path, features, used) == {"a": ODD_FEATURES, "b": ODD_FEATURES}
-    assert knows_whole_breasts(SimpleNamespace(folder=tmp_path))
+    ranges = Ranges.read(SimpleNamespace(folder=tmp_path, card=SimpleNamespace(files={"usual.json": ""})), 100)
+    assert ranges.flags(features, used) == {"a": ODD_FEATURES, "b": ODD_FEATURES}
+    assert ranges.whole_breasts
 
 
 def test_a_crop_is_flagged_only_by_a_model_of_whole_breasts():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,9 @@ def build(architecture: str, arguments: Mapping[str, Any], **more: Any) -> Any:
     """Create a timm model. The argument `mlp_layer` names a class of `timm.layers`, since settings hold no class."""
     if "mlp_layer" in arguments:
         layer = getattr(timm.layers, arguments["mlp_layer"], None)
-        if not (isinstance(layer, type) and issubclass(layer, torch.nn.Module)):
+        # timm gives some of its layers as a class with fixed arguments.
+        kind = layer.func if isinstance(layer, partial) else layer
+        if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
             raise bad_input("a layer of `timm.layers` as `mlp_layer`", repr(arguments["mlp_layer"]), "Correct it.")
         more["mlp_layer"] = layer
     return timm.create_model(architecture, **{**arguments, **more})
