@@ -36,7 +36,8 @@ def main() -> bool:
             print("{group}: {estimate:.3f} ({low:.3f} to {high:.3f}), {patients} patients".format(**line))
     print(f"{study.read('model/bundle.json')['description']}. Report: {study.outputs / 'report.html'}")
     print_comparison(study)
-    test, least = study.predictions().query("site == 'cbis_test'"), TARGETS[study.task]
+    print(study.predictions().groupby(["site", "status"]).size())
+    test, least = study.predictions().query("site == 'cbis_test'").dropna(subset="p_malignant"), TARGETS[study.task]
     area = roc_auc_score(test["label"] == "malignant", test["p_malignant"])
     met = against(f"AUROC on the official test split ({len(test)} breasts)", area, f"{least}", area >= least)
     return against("Training, in minutes", minutes, "20 at most", minutes <= 20) and met

@@ -13,13 +13,14 @@ from tcga_folds import CLASSES, EXTERNAL, tcga_cases
 import mastos
 
 ELSEWHERE = ("A8", "E9")
+TITLE = "ER status from H&E slides"
 
 
 def main() -> bool:
     work, cases = work_folder(__doc__), tcga_cases()
     study = Study(work / "tcga", task="slide_subtype")
     cases[~cases["site"].isin(ELSEWHERE)].to_csv(study.data / "cases.csv", index=False)
-    study.set({"external_sites": EXTERNAL, "label": "er", "classes": CLASSES["er"]})
+    study.set({"external_sites": EXTERNAL, "label": "er", "classes": CLASSES["er"], "title": TITLE})
     study.repro()
     for command in (("promote",), ("export", study.task, "--out", work / "kit.zip")):
         said, seconds = call(study.root, "mastos", *command)
@@ -28,6 +29,8 @@ def main() -> bool:
     files = [work / site / "results" / "evidence.json" for site in ELSEWHERE]
     said, seconds = call(study.root, "mastos", "evidence", "add", study.task, *files)
     print(f"{said}mastos evidence add took {seconds:.1f} s.")
+    said, seconds = call(study.root, "mastos", "report", study.task, "--out", work / "paper")
+    print(f"{said}mastos report took {seconds:.1f} s.")
     return all(met)
 
 

@@ -15,7 +15,7 @@ from mastos.validation.pooling import pool
 # Each figure's scale, and its mean over all hospitals.
 FIGURES = {"auroc": (LOGIT, 0.82), "icc": (FISHER, 0.88)}
 SITES = (5, 10, 20)
-SPREADS = (0.1, 0.3, 0.6)
+SPREADS = (0.05, 0.1, 0.3, 0.6)
 
 
 def measured(check: str, truth: float, random: np.random.Generator) -> dict:
@@ -32,9 +32,9 @@ def measured(check: str, truth: float, random: np.random.Generator) -> dict:
     return {"check": check, "title": check, "patients": len(patients)} | ends
 
 
-def coverage(check: str, sites: int, tau: float, runs: int) -> float:
+def coverage(check: str, sites: int, tau: float, runs: int, seed: int) -> float:
     """Return the mean share of all further hospitals whose true figure the interval holds."""
-    (scale, mean), random, shares = FIGURES[check], np.random.default_rng([sites, round(100 * tau)]), []
+    (scale, mean), random, shares = FIGURES[check], np.random.default_rng([seed, sites, round(100 * tau)]), []
     centre = scale.forward(mean)
     for _ in range(runs):
         truths = np.maximum(scale.back(random.normal(centre, tau, sites)), 0.01)
@@ -46,11 +46,12 @@ def coverage(check: str, sites: int, tau: float, runs: int) -> float:
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
-    runs, met = parser.parse_args().runs, []
+    parser.add_argument("--seed", type=int, default=1)
+    given, met = parser.parse_args(), []
     for check in FIGURES:
         for sites in SITES:
             for tau in SPREADS:
-                share = coverage(check, sites, tau, runs)
+                share = coverage(check, sites, tau, given.runs, given.seed)
                 met.append(against(f"{check}, {sites} sites, τ = {tau}", share, "0.92", share >= 0.92))
     return all(met)
 

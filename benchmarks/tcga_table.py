@@ -36,6 +36,8 @@ def by_site(work: Path) -> bool:
     study = build(work / "tcga-folds", [])
     study.repro()
     rows = study.predictions()
+    print(f"Withheld as unfamiliar: {(rows['status'] != 'ok').sum()} of {len(rows)}.")
+    rows = rows[rows["status"] == "ok"]
     assert (rows.groupby("site")["fold"].nunique() == 1).all()
     features = pd.read_csv(study.data / "features.csv", index_col="case_id").loc[rows["case_id"]]
     for cost in (1, 0.01):

@@ -37,12 +37,14 @@ def test_a_small_class_loses_its_count_and_its_rates_and_so_does_the_count_that_
     evidence = sent(classifier(64, share=7 / 64), AUROC, *rates)
     assert (evidence.overall.patients, evidence.patients_by_class) == (64, {"benign": None, "malignant": None})
     shown = {(own.check, own.subject) for own in evidence.checks if own.estimate is not None}
-    assert shown == {("auroc", None), ("sensitivity", "benign"), ("coverage", None), ("class_coverage", "benign")}
+    assert shown == {("auroc", None), ("coverage", None)}
     assert (evidence.rows_left_out, evidence.verdict) == (None, "insufficient")
     assert "It has too few patients of the class malignant." in said.reasons(Evidence(evidence))
 
     assert sent(classifier(64, share=2 / 64)).overall.estimate is None
-    assert sent(three_classes([3, 20, 40])).patients_by_class == {"x": None, "y": None, "z": 40}
+    evidence = sent(three_classes([3, 20, 40]), {"check": "sensitivity", "at_least": 0.5})
+    assert evidence.patients_by_class == {"x": None, "y": None, "z": 40}
+    assert {own.subject for own in evidence.checks if own.estimate is not None} == {"z", None}
     assert sent(three_classes([6, 7, 40])).patients_by_class == {"x": None, "y": None, "z": 40}
 
 
@@ -54,7 +56,7 @@ def test_small_sites_and_groups_and_all_readers_go_unnamed(sent):
     assert "secret" not in evidence.model_dump_json().lower()
     assert (evidence.verdict, evidence.has_small_sites, evidence.overall.patients) == ("fail", True, None)
     assert {own.subject for own in evidence.checks if own.check == "bias"} == {"reader 1", "reader 2"}
-    assert "on under 10 patients" in said.warning([Evidence(evidence)])[0]
+    assert "suppressed as a small cell" in said.warning([Evidence(evidence)])[0]
 
 
 def test_the_file_may_be_saved_again_but_not_edited(sent, tmp_path):

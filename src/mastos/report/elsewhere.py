@@ -32,15 +32,19 @@ def reason(check: SentCheck) -> str:
         return _OF_SAFEGUARDS[check.check]
     if check.check == "class_patients":
         return f"It has too few patients of the class {check.subject}."
+    if check.check == "unjudged":
+        return f"{check.title} says nothing about a sizeable share of its patients, whose groups are too small."
     if not check.suppressed:
         return wording.reason(result)
     subject = wording.name(result) + (f" at {wording.where(result)}" if result.by else "")
-    return f"{subject} {'fails' if check.status == 'fail' else 'is undecided'}, on under {SMALL_CELL} patients."
+    return f"{subject} {'fails' if check.status == 'fail' else 'is undecided'}, and is suppressed as a small cell."
 
 
 def reasons(evidence: Evidence) -> list[str]:
-    """Return what kept one file from passing, with too few patients or leakage before what follows from them."""
+    """Return what kept one file from passing, leakage first. Too few patients explain every undecided check."""
     checks = [own for own in evidence.objections if own.status == evidence.file.verdict]
+    if any(own.check in ("min_patients", "class_patients") for own in checks):
+        checks = [own for own in checks if own.check in (*_OF_SAFEGUARDS, "class_patients", "class_coverage")]
     first = (*_OF_SAFEGUARDS, "class_patients", "coverage")
     return list(dict.fromkeys(map(reason, sorted(checks, key=lambda own: own.check not in first))))
 
@@ -48,9 +52,7 @@ def reasons(evidence: Evidence) -> list[str]:
 def _in_brief(evidence: Evidence) -> str:
     said = reasons(evidence)
     rest = len(said) - _MOST_REASONS
-    return " ".join(said[:_MOST_REASONS]) + (
-        f" So it is with {wording.counted(rest, 'more check')}." if rest > 0 else ""
-    )
+    return " ".join(said[:_MOST_REASONS]) + (f" Further checks that it did not pass: {rest}." if rest > 0 else "")
 
 
 def warning(evidence: Sequence[Evidence]) -> list[str]:

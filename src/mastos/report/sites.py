@@ -68,7 +68,7 @@ def by_development_site(described: dict[str, list[Figure]]) -> Picture | None:
 
 
 def across_sites(described: dict[str, list[Figure]]) -> list[str]:
-    """Return the pooled figure and the prediction interval in words, as far as there are sites enough for them."""
+    """Return the pooled figure and the prediction interval in words, or nothing if the sites are too few."""
     said = []
     for figure in described["across_sites"]:
         if figure["check"] == POOLED_FIGURE:

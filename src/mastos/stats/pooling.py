@@ -27,12 +27,13 @@ class RandomEffects:
     """The mean with its 95% prediction interval, which has no ends with fewer than `FEWEST_TO_PREDICT` sites."""
 
 
-def random_effects(values: Floats, variances: Floats) -> RandomEffects:
+def random_effects(values: Floats, variances: Floats, least_share: float = 1) -> RandomEffects:
     """Pool two or more independent estimates, given their sampling variances.
 
     τ² is Paule and Mandel's. The mean's interval is Hartung and Knapp's, and never narrower than the plain t interval.
     The prediction interval is the wider, at each end, of Higgins, Thompson and Spiegelhalter's and of one that allows
     for how little is known about τ². The first alone is too narrow where chance hides the differences between sites.
+    Variances that err on the large side hide them too, so the second takes only `least_share` of each for chance.
     """
     freedom = len(values) - 1
     between = float(_variances_at_which_q_is(np.array([freedom]), values, variances)[0])
@@ -42,7 +43,8 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     q, next_site = float(_weighted(values, variances)[2]), Estimate(mean)
     if len(values) >= FEWEST_TO_PREDICT:
         spread = float(special.stdtrit(freedom - 1, UPPER_QUANTILE) * np.sqrt(between + variance))
-        next_site = Estimate(mean, mean - spread, mean + spread).covering(*_allowing_for_tau(values, variances))
+        ends = _allowing_for_tau(values, least_share * variances)
+        next_site = Estimate(mean, mean - spread, mean + spread).covering(*ends)
     i_squared = 1 - freedom / q if q > freedom else 0.0
     return RandomEffects(Estimate(mean, mean - reach, mean + reach), between, q, i_squared, next_site)
 

@@ -11,6 +11,7 @@ from mastos.stats.agreement import icc
 from mastos.stats.auroc import auroc
 from mastos.stats.folds import assign_folds, splits
 from mastos.stats.intervals import Estimate, defined
+from mastos.stats.pooling import FEWEST_TO_PREDICT
 from mastos.stats.proportions import proportion
 from mastos.validation.agreement import readers_mean
 from mastos.validation.checks import measure_groups
@@ -51,8 +52,9 @@ def describe(table: Predictions) -> dict[str, list[Figure]]:
         return _measured(rows, headline) + _measured(rows, headline | {"by": "site"})
 
     described = {"external": by_site(table), "internal": [], "further": [], "cautions": [], "sets": []}
-    across_sites = pool(described["external"][1:])
-    described["across_sites"] = across_sites.figures() if across_sites else []
+    pooled = pool(described["external"][1:])
+    # The mean of two sites has an interval of almost the whole scale, and adds nothing to their total.
+    described["across_sites"] = pooled.figures() if pooled and pooled.sites >= FEWEST_TO_PREDICT else []
     if len(internal := table.internal):
         described["internal"] = by_site(replace(internal, frame=internal.frame.assign(cohort="external")))
     if len(external := table.external):

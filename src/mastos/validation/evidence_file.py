@@ -31,6 +31,7 @@ SMALL_CELL = 10
 _FEWEST_A_SIDE_TO_RANK = 5
 # These compare each patient of a class with all the others, and so are no count of that class.
 _OF_RANKS = ("auroc", "auroc_drop", "calibration_slope")
+_OF_A_CLASS = ("sensitivity", "set_coverage", "class_coverage")
 _LARGEST_FILE = 2_000_000
 _A_SMALL_GROUP = "(a small one)"
 _ABOUT = (
@@ -159,7 +160,10 @@ def _is_small(check: str, patients: int, rarest_side: int | None, is_mean_over_c
         return True
     if rarest_side is None or (check in _OF_RANKS and is_mean_over_classes):
         return False
-    return rarest_side < (_FEWEST_A_SIDE_TO_RANK if check in _OF_RANKS else SMALL_CELL)
+    if check in _OF_RANKS:
+        return rarest_side < _FEWEST_A_SIDE_TO_RANK
+    # A rate shows how many patients it is of, and so how many the others are.
+    return rarest_side < SMALL_CELL or 0 < patients - rarest_side < SMALL_CELL
 
 
 def _headline(rows: Predictions) -> Headline:
@@ -197,13 +201,14 @@ def _patients_by_class(rows: Predictions) -> dict[str, int | None]:
 
 def _sent_checks(results: list[Result], table: Predictions) -> Iterator[SentCheck]:
     readers = {} if table.classifies else {name: f"reader {n}" for n, name in enumerate(table.names, start=1)}
+    uncounted = [name for name, count in _patients_by_class(table.scored).items() if count is None]
     for result in results:
         is_mean = result.subject is None and len(table.names) > 2
         is_small = _is_small(result.check, result.patients, result.rarest_side, is_mean)
         if is_small and result.status == "not_judged":
             continue
         # The file gives numbers of patients in one place, where what they add up to can be kept in view.
-        is_hidden = is_small or result.check in COUNTS
+        is_hidden = is_small or result.check in COUNTS or (result.subject in uncounted and result.check in _OF_A_CLASS)
         figures: dict[str, Any] = {"estimate": result.estimate, "low": result.low, "high": result.high}
         yield SentCheck(
             check=result.check,

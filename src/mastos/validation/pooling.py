@@ -11,6 +11,8 @@ from mastos.stats.pooling import FEWEST_TO_POOL, FEWEST_TO_PREDICT, RandomEffect
 
 FEWEST_PATIENTS = 10
 POOLED_FIGURE, NEXT_SITE = "pooled", "next_site"
+# A site's interval is the wider of two. In simulation, the true variance is 75 to 97% of the one that it implies.
+_LEAST_TRUE_SHARE = 0.75
 # For each headline figure: the scale on which it is pooled, that scale's name, and the least value.
 _SCALES = {"auroc": (LOGIT, "logit scale", 0.0), "icc": (FISHER, "scale of Fisher's z", -1.0)}
 
@@ -42,7 +44,8 @@ class Pool:
             said = f"At 19 of 20 further hospitals like these, the true {self.title} would lie in this interval."
             lines.append((NEXT_SITE, "the next hospital", effects.next_site, said))
         else:
-            said = f" Two sites say little about others. A prediction interval needs {FEWEST_TO_PREDICT}."
+            said = " Two sites cannot show how much hospitals differ, so the interval is very wide."
+            said += f" A prediction interval needs {FEWEST_TO_PREDICT} sites."
             lines[0] = (*lines[0][:3], note + said)
         spread = {"sites": self.sites, "i_squared": effects.i_squared, "tau_squared": effects.between_variance}
         return [
@@ -67,7 +70,7 @@ def pool(figures: Sequence[Mapping[str, Any]]) -> Pool | None:
         return None
     values, errors = np.transpose([_on_scale(figure) for figure in usable])
     patients, first = sum(figure["patients"] for figure in usable), usable[0]
-    effects = random_effects(values, errors**2)
+    effects = random_effects(values, errors**2, _LEAST_TRUE_SHARE)
     return Pool(first["check"], first["title"], len(usable), patients, len(figures) - len(usable), effects)
 
 

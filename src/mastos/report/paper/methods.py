@@ -13,7 +13,6 @@ from mastos.report.paper.exhibits import Table
 from mastos.report.paper.facts import Facts
 from mastos.report.text import escaped
 from mastos.report.wording import counted
-from mastos.validation.pooling import NEXT_SITE
 from mastos.validation.predictions import Predictions
 
 AUTHORS = "[Authors:"
@@ -177,10 +176,9 @@ class Account:
             scale = "the logit scale" if self.facts.card.classes else "Fisher's scale"
             said += (
                 f" The held-out sites were pooled by random effects on {scale}, with Paule and Mandel's τ² and Hartung "
-                "and Knapp's interval. Their heterogeneity is given as I²."
+                "and Knapp's interval. Their heterogeneity is given as I². A 95% prediction interval says what to "
+                "expect at a further site."
             )
-        if any(figure["check"] == NEXT_SITE for figure in described["across_sites"]):
-            said += " A 95% prediction interval says what to expect at a further site."
         return said
 
     @property
