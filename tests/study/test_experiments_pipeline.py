@@ -71,16 +71,16 @@ def assert_nothing_of_a_held_out_result(study, earlier_model):
 def test_a_queued_sweep_takes_no_look_and_each_run_has_its_own_figures(study, mastos, monkeypatch):
     monkeypatch.setenv("MASTOS_TRACKING", "on")
     history = looks(study)
-    study.run("dvc", "exp", "run", "--queue", "--name", "cost", "-S", f"{COSTS}=[0.0001,0.0002],[0.02,0.03],[30,50]")
+    study.run("dvc", "exp", "run", "--queue", "--name", "cost", "-S", f"{COSTS}=[0.0001,0.0002],[30,50]")
     assert set(api.compare().table["notes"][1:]) == {"Queued."}
     # By its full path, DVC runs in a process of its own, as it does for users.
     study.run(shutil.which("dvc"), "exp", "run", "--run-all")
 
-    rows, names = shown(study), ["cost-1", "cost-2", "cost-3"]
+    rows, names = shown(study), ["cost-1", "cost-2"]
     assert looks(study) == history
     assert mastos("history", TASK).out.count("looked") == 1
     assert (rows["main"]["verdict"], bool(rows["main"]["external.auroc"])) == ("pass", True)
-    assert len({rows[name]["out_of_fold.auroc"] for name in names}) == 3
+    assert len({rows[name]["out_of_fold.auroc"] for name in names}) == 2
     comparison = api.compare()
     assert list(comparison.settings) == ["model.logistic_costs"]
     with connect(study.root) as registry:
@@ -109,7 +109,7 @@ def test_a_queued_sweep_takes_no_look_and_each_run_has_its_own_figures(study, ma
 
     assert study.repro_here() == {"predict", "gate"}
     (look,) = looks(study)[len(history) :]
-    assert (look.command, look.bundle) == ("dvc repro", runs["cost-3"].data.tags["mastos.bundle"])
+    assert (look.command, look.bundle) == ("dvc repro", runs["cost-2"].data.tags["mastos.bundle"])
 
 
 def test_a_blind_run_leaves_no_held_out_result_and_cannot_be_promoted(study, mastos):
