@@ -84,7 +84,7 @@ def test_a_faulty_table_is_refused_whole_before_anything_is_predicted(kit, masto
     rows.loc[3, "patient_id"], rows.loc[5, "site"], rows["weak"] = "", "d", ["high", *rows["weak"][1:]]
     for table, causes in [
         (rows, ["row 5, column patient_id", "one spelling", "row 2, column weak"]),
-        (cases_at("D").replace("benign", "equivocal"), ["benign or malignant, found 'equivocal'"]),
+        (rows.replace("benign", "equivocal"), ["found 'equivocal'", "column patient_id", "column weak"]),
         (cases_at("D").drop(columns="label"), ["a column `label`"]),
         (cases_at("D").drop(columns="site"), ["a column `site`"]),
         (pd.read_csv(kit / "cases.csv"), ["Fill in the table"]),
@@ -94,6 +94,8 @@ def test_a_faulty_table_is_refused_whole_before_anything_is_predicted(kit, masto
         assert said.code == 2
         assert all(cause in said.err for cause in causes), said.err
     assert not (kit.parent / "results").exists()
+    with pytest.raises(api.InputError, match="a folder, found a file"):
+        api.validate(kit, cases_at("D"), out="cases.csv")
 
 
 @pytest.mark.parametrize(
@@ -141,6 +143,17 @@ def test_evidence_is_pooled_once_with_failures_first_and_moves_no_champion(expor
     said = mastos("evidence", "add", TASK, files[0])
     assert (said.code, "another model" in said.err, "--version 1" in said.err) == (2, True, True)
     assert api.add_evidence(TASK, files[0], version=1).repeated == [files[0]]
+    assert not (study.outputs / "elsewhere.html").exists()
+    assert mastos("rollback", TASK).code == 0
+    assert (study.outputs / "elsewhere.html").read_text() == page
+
+
+def test_the_studys_held_out_files_are_not_pooled_under_another_name(exported, kit, work_in_copy_of):
+    data = exported[0].data
+    own = pd.read_csv(data / "cases.csv").merge(pd.read_csv(data / "features.csv")).query("site == 'C'")
+    file = api.validate(kit, own.assign(site="The clinic"), out=kit.parent / "results").evidence
+    work_in_copy_of(exported[0])
+    assert "own held-out sites" in api.add_evidence(TASK, file).table["note"].item()
 
 
 def test_evidence_by_a_policy_that_was_never_sent_is_refused(crowned, kit, work_in_copy_of):

@@ -65,7 +65,7 @@ def test_the_file_may_be_saved_again_but_not_edited(sent, tmp_path):
     path.write_text(json.dumps(stored, indent=4, sort_keys=True), encoding="utf-8-sig", newline="\r\n")
     assert read_evidence(path) == evidence
     for change, cause in [
-        ({"verdict": "pass"}, "does not follow from the checks"),
+        ({"verdict": "pass"}, "follows from the checks"),
         ({"overall": stored["overall"] | {"estimate": 0.9}}, "changed since"),
         ({"format_version": 2}, "Upgrade Mastos"),
         ({"sites": "none"}, "a valid `sites`"),
@@ -79,17 +79,37 @@ def test_each_independent_hospital_is_pooled_once_and_a_failure_stays_first(sent
     def on(day, evidence, *held_out):
         return Evidence(evidence.model_copy(update={"date": datetime.date(2027, 1, day)}), held_out)
 
-    same_cases = classifier(80, site="B")
+    same_cases, whole = classifier(80, site="B"), classifier(100, site="Whole")
     evidence = [
-        on(2, sent(classifier(120, site="St Mary"))),
         on(1, sent(classifier(200, auroc=0.5, site="st. mary"))),
+        on(2, sent(classifier(120, site="St Mary"))),
+        on(3, sent(classifier(300, site="ST MARY").assign(label="benign"))),
         on(1, sent(same_cases)),
         on(3, sent(same_cases.assign(site="B, renamed"))),
+        on(1, sent(whole)),
+        on(2, sent(whole.assign(site=["East", "East", "West", "West"] * 25))),
         on(1, sent(classifier(90, site="Trained"), trained_on="site")),
         on(1, sent(classifier(70, site="Held")), "Held"),
     ]
     found = hospitals(evidence)
-    assert [own.site.site for own in found if not own.not_pooled] == ["B, renamed", "St Mary"]
-    assert (found[0].site.site, pooled(evidence).patients) == ("st. mary", 200)
-    assert said.table(evidence)["verdict"][0] == "fail"
+    assert {own.site.site for own in found if not own.not_pooled} == {"B, renamed", "st. mary", "Whole"}
+    assert (found[0].site.site, pooled(evidence).patients) == ("st. mary", 380)
+    table = said.table(evidence).set_index("site")
+    assert (table["verdict"].iloc[0], "East, West together" in table.loc["East", "note"]) == ("fail", True)
+    assert "left out under 10 rows" in table.loc["Whole", "note"]
     assert said.warning(evidence)[0].startswith("The validation at st. mary failed")
+    assert "may flatter" not in " ".join(said.findings(evidence))
+    unanswered = on(1, sent(classifier(60, site="Silent"), status="failed", p_benign=None, p_malignant=None))
+    assert "leaves out Silent" in " ".join(said.findings([*evidence, unanswered]))
+
+
+def test_no_two_figures_differ_by_one_patient(sent):
+    checks = [{"check": "bias", "between": [-8, 8]} | by for by in ({}, {"by": "site"}, {"by": "ward"})]
+
+    def groups_with_a_bias(*frames, ward):
+        evidence = sent(list(frames), *checks, ward=ward)
+        return evidence, {own.group for own in evidence.checks if own.check == "bias" and own.estimate is not None}
+
+    evidence, groups = groups_with_a_bias(scorer(12, site="Main"), scorer(1, site="Annex"), ward="one")
+    assert (groups, evidence.overall.estimate, evidence.sites[0].patients) == ({"Main"}, None, 12)
+    assert groups_with_a_bias(scorer(40, site="Main"), ward=["one"] * 39 + ["two"])[1] == {"all", "Main"}

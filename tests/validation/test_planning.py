@@ -41,6 +41,15 @@ def test_a_simulated_classifier_is_as_stated():
     assert rows.sets[rows.truth[:, 0], 0].mean() == pytest.approx(0.8, abs=0.01)
 
 
+def test_a_trained_model_stays_calibrated_to_its_own_shares(harness):
+    table = read_predictions(harness.write(classifier(200, share=0.5)))
+    rows = cohort(20_000, AUROC, table=table, auroc=0.85, shares=[85, 15])
+    assert rows.truth[:, 1].mean() == pytest.approx(0.15, abs=0.01)
+    assert roc_auc_score(rows.truth[:, 1], rows.predicted[:, 1]) == pytest.approx(0.85, abs=0.01)
+    # Calibrated to even classes, the two classes' mean probabilities sum to 1.
+    assert sum(rows.predicted[own, 1].mean() for own in rows.truth.T) == pytest.approx(1, abs=0.02)
+
+
 def test_sites_differ_by_the_stated_standard_deviation():
     rows = cohort(50_000, AUROC, auroc=0.8, auroc_sd=0.08, sites=50)
     aurocs = [roc_auc_score(own.truth[:, 1], own.predicted[:, 1]) for own in rows.groups("site").values()]
@@ -143,6 +152,7 @@ def test_the_seed_alone_decides_the_cohorts(monkeypatch):
         (AUROC, "", "the --auroc that you expect"),
         (ICC, "--auroc 0.8", "the --icc that you expect"),
         (AUROC, "--auroc 0.8 --readers 3", "found --readers"),
+        (AUROC, "--auroc 0.8 --set-coverage 0.8", "a check of prediction sets"),
         (AUROC, "--auroc 0.8 --shares 50,30", "They sum to 80"),
         (AUROC, "--auroc 0.8 --sites 1000000000", "from 1 to 50"),
         (AUROC, "--auroc 0.8 --sites many", "numbers between commas in --sites"),

@@ -87,6 +87,13 @@ def raise_all(problems: Iterable[Problem]) -> None:
         raise InputError(*distinct)
 
 
+def refuse_file_as_folder(folder: Path) -> None:
+    """Raise InputError if a file stands where `--out` names a folder, or one of its parents."""
+    for place in (*folder.parents, folder):
+        if place.exists() and not place.is_dir():
+            raise bad_input("a folder", "a file", "Give another --out.", place)
+
+
 def require_file(path: Path, remedy: str = "Check the path.") -> Path:
     """Return the path if it is a file, and otherwise raise InputError."""
     if not path.is_file():

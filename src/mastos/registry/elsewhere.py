@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from mastos.cohort.files import tissue_hashes
 from mastos.cohort.names import bare
 from mastos.cohort.tables import File
 from mastos.core.errors import Problem, bad_input, raise_all
@@ -21,7 +22,7 @@ from mastos.study.index import ELSEWHERE, refresh_index
 from mastos.study.kit import travelling
 from mastos.study.study import Endpoint, collecting, read_study
 from mastos.validation.elsewhere import Evidence
-from mastos.validation.evidence_file import EVIDENCE_FILE, EvidenceFile, read_evidence
+from mastos.validation.evidence_file import EVIDENCE_FILE, EvidenceFile, cohort_hash, read_evidence
 from mastos.validation.policy import read_policy
 
 _EARLIER_POLICY = "It was judged by the policy of an earlier export, which the study had changed when the file came."
@@ -58,6 +59,22 @@ def history_with_evidence(lines: list[str], events: list[history.Event], champio
     if not evidence:
         return lines
     return [*map(printable, said.warning(evidence)), *lines, "", said.terminal("The champion", evidence), ""]
+
+
+def follow_the_champion(registry: Registry, endpoint: Endpoint, events: list[history.Event]) -> None:
+    """Make the study's page of other hospitals that of the champion, or remove it if that has no evidence."""
+    champion, page = aliased(registry, endpoint.model_name), endpoint.output(ELSEWHERE)
+    if champion and (evidence := history.evidence_in(events, champion.tags.get(BUNDLE_TAG, ""))):
+        said.write_elsewhere(page, _title(endpoint, champion), evidence)
+    elif page.exists():
+        page.unlink()
+    else:
+        return
+    refresh_index(read_study(endpoint.root))
+
+
+def _title(endpoint: Endpoint, model: Any) -> str:
+    return f"Version {model.version} of {endpoint.model_name}"
 
 
 def add_evidence(
@@ -104,14 +121,15 @@ def add_evidence(
         known = {own.file.id for own in history.evidence_in(events, bundle)}
         for path, file in sent.items():
             if file.id not in known:
-                sites = tuple(site.site for site in file.sites if bare(site.site) in held_out)
+                marks = {own.site: {bare(own.site), own.cohort_sha256, file.cohort_sha256} for own in file.sites}
+                sites = tuple(site for site, own in marks.items() if own & held_out)
                 evidence = Evidence(file, sites, "" if file.policy_sha256 == policy else _EARLIER_POLICY)
                 history.record_evidence(registry, endpoint, str(model.version), evidence)
                 known.add(file.id)
                 added.append(path)
         everything = received(registry, endpoint, bundle)
         champion = aliased(registry, endpoint.model_name)
-    title = f"Version {model.version} of {endpoint.model_name}"
+    title = _title(endpoint, model)
     is_champion = champion is not None and champion.tags.get(BUNDLE_TAG) == bundle
     page = endpoint.output(ELSEWHERE if is_champion else f"version-{model.version}-{ELSEWHERE}")
     said.write_elsewhere(page, title, everything)
@@ -140,8 +158,9 @@ def _refusals(
 
 
 def _held_out_sites(endpoint: Endpoint, events: list[history.Event], bundle: str) -> set[str]:
-    """Return the sites that the study holds out now, and those on which it ever judged this bundle."""
-    looks = [event.look for event in events if event.look and event.look.bundle == bundle]
-    return set(
-        map(bare, {*held_out_of(endpoint).rows["site"], *(site for own in looks for site in own.patients_by_site)})
-    )
+    """Return the sites that the study holds out or judged this bundle on, by their names and their files' hashes."""
+    rows, looks = held_out_of(endpoint).rows, [event.look for event in events if event.look]
+    names = {*rows["site"], *(site for own in looks if own.bundle == bundle for site in own.patients_by_site)}
+    hashes = tissue_hashes(rows)
+    cohorts = [hashes, *(own for _, own in hashes.groupby(rows["site"]))]
+    return {*map(bare, names), *(cohort_hash(bundle, own) for own in cohorts)}

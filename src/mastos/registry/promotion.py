@@ -13,6 +13,7 @@ from mastos.registry.access import require_gate_shut_out
 from mastos.registry.bar import bar_for
 from mastos.registry.champion import keep_manifest, run_champion
 from mastos.registry.connection import Registry, connect, is_shared
+from mastos.registry.elsewhere import follow_the_champion
 from mastos.registry.models import BUNDLE_TAG, CHAMPION, aliased, download, is_exposed, register, versions
 from mastos.registry.reference import keep_reference
 from mastos.report import elsewhere
@@ -152,6 +153,7 @@ def promote(endpoint: Endpoint) -> Decision:
         notes += _protect(registry, endpoint, champion, earlier_champions(registry, champion, events))
         trial = _try(registry, endpoint, "promote", events)
         accepted, message = _set_champion(registry, endpoint, trial, events)
+        follow_the_champion(registry, endpoint, events)
     return Decision(trial.judged, [*trial.notes, *notes], accepted, message)
 
 
@@ -242,5 +244,6 @@ def rollback(endpoint: Endpoint) -> str:
             raise _champion_changed()
         history.finish(registry, run_id, history.DONE["rollback"], note=f"From version {_number(champion)}.")
         notes = _protect(registry, endpoint, previous, earlier)
+        follow_the_champion(registry, endpoint, events)
         restored = _number(aliased(registry, name))
     return " ".join([f"Rolled back: models:/{name}@{CHAMPION} is now version {restored}.", *notes])

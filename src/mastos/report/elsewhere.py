@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from mastos.cohort.names import bare
 from mastos.report import plots, wording
 from mastos.report.figures import Picture
 from mastos.report.pages import render_page, write_page
 from mastos.report.text import printable, terminal_table
-from mastos.validation.elsewhere import Evidence, hospitals, pooled, worst_first
+from mastos.validation.elsewhere import Evidence, Hospital, hospitals, pooled, worst_first
 from mastos.validation.evidence_file import SMALL_CELL, SentCheck
 from mastos.validation.pooling import NEXT_SITE
 from mastos.validation.results import Result
@@ -74,11 +75,23 @@ def findings(evidence: Sequence[Evidence]) -> list[str]:
                 said.append(f"The pooled {found.title} is {value} (95% interval {spanned}). {figure['note']}")
     else:
         said.append("A pooled figure needs two independent hospitals with a figure, and a prediction interval three.")
-    unseen = [own for own in hospitals(evidence) if own.site.estimate is None and own.evidence.file.verdict == "fail"]
-    if found and unseen:
-        names = wording.listed(own.site.site for own in unseen)
-        said.append(f"That leaves out {names}, where the validation failed without a figure, so it may flatter.")
+    sites = hospitals(evidence)
+    counted = {bare(own.site.site) for own in sites if not own.not_pooled}
+    failed = [own.site.site for own in sites if own.evidence.file.verdict == "fail"]
+    if found and (unseen := dict.fromkeys(name for name in failed if bare(name) not in counted)):
+        said.append(f"That leaves out {wording.listed(unseen)}, where the validation failed, so it may flatter.")
     return said + ([wording.SYNTHETIC] if any(own.file.synthetic for own in evidence) else [])
+
+
+def note(hospital: Hospital) -> str:
+    """Return what a reader must know beside a hospital's verdict and figure."""
+    evidence, said = hospital.evidence, [f"Not pooled. {hospital.not_pooled}"] if hospital.not_pooled else []
+    if hospital.shares_its_verdict:
+        said.append(f"The verdict is of {evidence.source} together.")
+    if (count := evidence.file.rows_left_out) != 0:
+        rows = wording.counted(count, "row") if count else f"under {SMALL_CELL} rows"
+        said.append(f"The hospital left out {rows} of its table, as excluded or without a label.")
+    return " ".join(said)
 
 
 def table(evidence: Sequence[Evidence]) -> pd.DataFrame:
@@ -86,7 +99,7 @@ def table(evidence: Sequence[Evidence]) -> pd.DataFrame:
     rows = [
         own.figure
         | {"site": own.site.site, "verdict": own.evidence.file.verdict, "answered": own.site.answered}
-        | {"date": str(own.evidence.file.date), "note": own.not_pooled and f"Not pooled. {own.not_pooled}"}
+        | {"date": str(own.evidence.file.date), "note": note(own)}
         for own in hospitals(evidence)
     ]
     found = pooled(evidence)
@@ -99,7 +112,9 @@ def forest(evidence: Sequence[Evidence]) -> Picture:
     """Return the forest plot of the hospitals, with those that are not pooled apart."""
     counted, others = list[plots.Line](), list[plots.Line]()
     for own in hospitals(evidence):
-        label = own.site.site + (" (failed)" if own.evidence.file.verdict == "fail" else "")
+        label = own.site.site
+        if own.evidence.file.verdict == "fail":
+            label += " (failed, with others)" if own.shares_its_verdict else " (failed)"
         (others if own.not_pooled else counted).append(plots.Line.of(own.figure, label))
     if found := pooled(evidence):
         for figure in found.figures():
@@ -119,6 +134,7 @@ def section(evidence: Sequence[Evidence]) -> str:
         "elsewhere.html",
         files=[(own, reasons(own)) for own in worst_first(evidence)],
         hospitals=sites,
+        note=note,
         findings=findings(evidence),
         forest=forest(evidence) if sites else None,
         small_cell=SMALL_CELL,
@@ -143,7 +159,7 @@ def terminal(title: str, evidence: Sequence[Evidence]) -> str:
             f"{own.site.answered:.0%}",
             wording.number(own.site.estimate),
             wording.interval(own.site),
-            own.not_pooled and f"Not pooled. {own.not_pooled}",
+            note(own),
         )
         for own in sites
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from mastos.cohort.tables import write_table
 from mastos.core.bundle import Bundle
 from mastos.core.curves import Curve
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, refuse_file_as_folder
 from mastos.core.files import write_json, write_text
 from mastos.report import elsewhere, learning, overview, plots, sites, wording
 from mastos.report.pages import write_page
@@ -55,6 +55,7 @@ def title_of(table: Predictions) -> str:
 
 def claim_folder(folder: Path) -> None:
     """Refuse a folder in which an evaluation would replace a user's own file. It may replace an earlier one."""
+    refuse_file_as_folder(folder)
     if (folder / "verdict.json").exists():
         print(f"This replaces the earlier evaluation in {folder}.")
     elif taken := [name for name in ("report.html", "summary.md", "metrics.json") if (folder / name).exists()]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from mastos.cohort.tables import write_table
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, refuse_file_as_folder
 from mastos.core.files import holds_text, write_json
 from mastos.report import wording
 from mastos.report.figures import COLOURS, GREY, Picture, picture
@@ -228,8 +228,7 @@ def notebook_plan(record: Record) -> str:
 
 def claim_folder(folder: Path) -> None:
     """Refuse a folder in which a plan would replace a user's own file. It may replace an earlier plan."""
-    if folder.exists() and not folder.is_dir():
-        raise bad_input("a folder", "a file", "Give another --out.", folder)
+    refuse_file_as_folder(folder)
     if holds_text(folder / RECORD, '"hardest_check"'):
         print(f"This replaces the earlier plan in {folder}.")
     elif taken := [name for name in _FILES if (folder / name).exists()]:

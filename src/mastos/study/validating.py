@@ -115,17 +115,20 @@ def _checked_rows(predictor: Predictor, policy: Policy, given: Table) -> tuple[p
     if stated.table.frame.empty:
         found = "an `exclude_reason` in every row" if len(given.frame) else "none"
         raise bad_input("cases", found, "Write a row for each image, as the kit's instructions say.", given.path)
-    cases = _labelled(stated, card, predictor.task.graded) if card.classes else _rated(stated)
-    table = cases.table
+    cases = stated
+    with collecting(problems):
+        cases = _labelled(stated, card, predictor.task.graded) if card.classes else _rated(stated)
+    table, has_truth = cases.table, not problems
     if policy.patient_ids_per_site:
         ids = {column: with_site(table.frame, column) for column in ID_COLUMNS[:2] if column in table.frame}
         table = replace(table, frame=table.frame.assign(**ids))
-    problems += _faults(table, card, policy)
+    problems += _faults(table, policy)
+    problems += _faults_of_the_truth(table, card) if has_truth else []
     for column in predictor.model.extractor.columns:
         problems += missing_files(table, column) if column in predictor.task.path_columns else []
     with collecting(problems):
         rows = case_rows(predictor.task, card, predictor.model, table, card.covariates)
-    raise_all(sorted(problems, key=lambda problem: problem.rows[:1]))
+    raise_all(sorted(dict.fromkeys(problems), key=lambda problem: problem.rows[:1]))
     for reason, count in cases.excluded["exclude_reason"].value_counts().items():
         print(f"{count} rows are left out: {reason!r}.")
     return rows, cases.excluded
@@ -161,7 +164,7 @@ def _rated(stated: Cases) -> Cases:
     return replace(stated, table=replace(table, frame=frame))
 
 
-def _faults(table: Table, card: Card, policy: Policy) -> Iterator[Problem]:
+def _faults(table: Table, policy: Policy) -> Iterator[Problem]:
     """Yield what would keep the predictions from being judged, which is better known before hours of predicting."""
     frame = table.frame
     for column in frame.columns.intersection(ID_COLUMNS):
@@ -170,6 +173,11 @@ def _faults(table: Table, card: Card, policy: Policy) -> Iterator[Problem]:
         yield from one_spelling(table, column)
     yield from table.missing_columns(policy.groups, "The kit's policy judges each of its groups. Add it.")
     yield from one_site_a_patient(table, "the site's name before each ID")
+
+
+def _faults_of_the_truth(table: Table, card: Card) -> Iterator[Problem]:
+    """Yield each case with two truths, and the labels that were made by another rule than the model's."""
+    frame = table.frame
     truths = [card.question.label] if card.classes else frame.filter(regex="^reader_").columns
     for column in truths if "case_id" in frame else ():
         remedy = "Rows that share a case_id are of one tumour. Correct it, or give each its own case_id."

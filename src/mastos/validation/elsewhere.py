@@ -43,6 +43,11 @@ class Hospital:
     """Why the pooled figure leaves it out, if it does."""
 
     @property
+    def shares_its_verdict(self) -> bool:
+        """Whether its file has further sites, any of which may have decided the verdict."""
+        return len(self.evidence.file.sites) > 1 or self.evidence.file.has_small_sites
+
+    @property
     def figure(self) -> dict[str, Any]:
         """Its headline figure, in the form of `validation.context`."""
         return _figure(self.site)
@@ -60,19 +65,21 @@ def worst_first(evidence: Sequence[Evidence]) -> list[Evidence]:
 def hospitals(evidence: Sequence[Evidence]) -> list[Hospital]:
     """Return every site of these files, which are given in the order of their arrival. Failures come first.
 
-    A hospital that reports again may have kept its earlier patients, so only its latest figure is pooled.
+    A hospital that reports again may have kept its earlier patients, so only one of its figures is pooled. That is
+    the one with the most patients, so that no selection can replace a whole cohort, and of equal ones the latest.
     """
-    found, reported = [], set[str]()
-    for own in sorted(evidence, key=lambda own: own.file.date)[::-1]:
-        for site in own.file.sites:
-            marks, reason = {bare(site.site), site.cohort_sha256}, _why_not_independent(site, own)
-            if not reason and marks & reported:
-                reason = "A later file is from the same site, or about the same cases."
-            if not reason:
-                reported |= marks
-            if not reason and not can_be_pooled(_figure(site)):
-                reason = "It has too few answered patients, or too few of one class, for a figure."
-            found.append(Hospital(site, own, reason))
+    latest_first = sorted(evidence, key=lambda own: own.file.date)[::-1]
+    entries = [(site, own) for own in latest_first for site in own.file.sites]
+    found, pooled_from = [], dict[str, Evidence]()
+    for site, own in sorted(entries, key=lambda entry: -(entry[0].patients or 0)):
+        marks, reason = {bare(site.site), site.cohort_sha256, own.file.cohort_sha256}, _why_not_independent(site, own)
+        if not reason and not can_be_pooled(_figure(site)):
+            reason = "It has too few answered patients, or too few of one class, for a figure."
+        if not reason and any(pooled_from.get(mark, own) is not own for mark in marks):
+            reason = "A larger or later file is from the same site, or about the same cases."
+        if not reason:
+            pooled_from |= dict.fromkeys(marks, own)
+        found.append(Hospital(site, own, reason))
     return sorted(found, key=lambda own: (_ORDER.index(own.evidence.file.verdict), own.site.site.casefold()))
 
 
@@ -81,7 +88,9 @@ def _why_not_independent(site: Site, evidence: Evidence) -> str:
         return "The model was trained on some of its cases."
     if site.trained_on == "site":
         return "The model was trained at this site."
-    return "It is one of the study's own held-out sites." if site.site in evidence.held_out_sites else ""
+    if site.site in evidence.held_out_sites:
+        return "It is one of the study's own held-out sites, by its name or its files."
+    return ""
 
 
 def pooled(evidence: Sequence[Evidence]) -> Pool | None:

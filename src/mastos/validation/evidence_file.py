@@ -2,22 +2,23 @@
 
 import datetime
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from mastos.cohort.tables import TRAINED_ON
 from mastos.core.bundle import Bundle, Question
-from mastos.core.errors import bad_input, require_file
+from mastos.core.errors import InputError, bad_input, require_file
 from mastos.core.files import read_json, write_text
 from mastos.core.hashing import hash_value
 from mastos.core.settings import Settings, validate
 from mastos.stats.intervals import defined
-from mastos.validation.checks import measure_groups
+from mastos.validation.checks import POOLED, measure_groups
 from mastos.validation.policy import Check
 from mastos.validation.predictions import Predictions
 from mastos.validation.results import ALL, Result, Status
@@ -34,6 +35,7 @@ _OF_RANKS = ("auroc", "auroc_drop", "calibration_slope")
 _OF_A_CLASS = ("sensitivity", "set_coverage", "class_coverage")
 _LARGEST_FILE = 2_000_000
 _A_SMALL_GROUP = "(a small one)"
+_ASK_AGAIN = "Ask the hospital for the file as Mastos wrote it."
 _ABOUT = (
     f"Aggregates from mastos validate. A null count or figure is undefined, or suppressed because it is about fewer "
     f"than {SMALL_CELL} patients or would give such a number away. An edited file is refused."
@@ -103,16 +105,12 @@ class EvidenceFile(Settings):
     patients_by_class: dict[str, int | None]
     rows_left_out: int | None
     """The rows of the case table that were excluded, or had no label."""
+    cohort_sha256: str
+    """One hash of all the files together, by which the same cohort is known when it is divided otherwise."""
     has_small_sites: bool
     """Whether there are further sites, which are too small to be named."""
     sites: tuple[Site, ...]
     checks: tuple[SentCheck, ...]
-
-    @model_validator(mode="after")
-    def _follows_from_its_checks(self) -> Self:
-        if self.verdict != outcome_of(check.status for check in self.checks):
-            raise ValueError("The verdict does not follow from the checks. Ask for the file as Mastos wrote it")
-        return self
 
     @property
     def id(self) -> str:
@@ -132,9 +130,11 @@ def evidence_of(
     sites = {name: rows for name, rows in table.groups("site").items() if rows.patients >= SMALL_CELL}
     named = [_site(name, rows, bundle) for name, rows in sites.items()]
     overall, by_class = _headline(table), _patients_by_class(table.scored)
-    if 0 < table.scored.rated.patients - sum(site.patients or 0 for site in named) < SMALL_CELL:
-        # The totals, less the sites' own numbers, would be a small cell.
-        overall, by_class = overall.model_copy(update={"patients": None}), dict.fromkeys(by_class)
+    # The totals, less the named sites, would then be about a few patients, or even about one.
+    hides_totals = 0 < table.scored.rated.patients - sum(site.patients or 0 for site in named) < SMALL_CELL
+    if hides_totals:
+        overall = overall.model_copy(update=dict.fromkeys(("patients", "estimate", "low", "high")))
+        by_class = dict.fromkeys(by_class)
     return EvidenceFile(
         name=bundle.card.name,
         question=bundle.card.question,
@@ -148,9 +148,10 @@ def evidence_of(
         overall=overall,
         patients_by_class=by_class,
         rows_left_out=None if 0 < rows_left_out < SMALL_CELL else rows_left_out,
+        cohort_sha256=cohort_hash(bundle.id, table.frame["file_sha256"]),
         has_small_sites=len(sites) < len(table.groups("site")),
         sites=tuple(named),
-        checks=tuple(dict.fromkeys(_sent_checks(verdict.checks, table))),
+        checks=tuple(dict.fromkeys(_sent_checks(verdict.checks, table, hides_totals))),
     )
 
 
@@ -183,8 +184,13 @@ def _site(name: str, rows: Predictions, bundle: Bundle) -> Site:
         site=name,
         answered=round(float(1 - rows.failed.mean()), 2),
         trained_on="file" if "file" in marks else "site" if "site" in marks else "",
-        cohort_sha256=hash_value([bundle.id, sorted(set(" ".join(rows.frame["file_sha256"]).split()))]),
+        cohort_sha256=cohort_hash(bundle.id, rows.frame["file_sha256"]),
     )
+
+
+def cohort_hash(bundle_id: str, hashes: Iterable[str]) -> str:
+    """Return one hash of some cases' files. Each of `hashes` has one case's, with spaces between them."""
+    return hash_value([bundle_id, sorted(set(" ".join(hashes).split()))])
 
 
 def _patients_by_class(rows: Predictions) -> dict[str, int | None]:
@@ -199,9 +205,19 @@ def _patients_by_class(rows: Predictions) -> dict[str, int | None]:
     return {name: None if name in hidden else count for name, count in counts.items()}
 
 
-def _sent_checks(results: list[Result], table: Predictions) -> Iterator[SentCheck]:
+def _with_a_small_rest(results: list[Result]) -> set[str]:
+    """Return the columns whose small groups are few even together, so that the others' figures would give them away."""
+    small: dict[str, dict[str, int]] = {}
+    for result in results:
+        if result.by and result.group != POOLED and result.patients < SMALL_CELL:
+            small.setdefault(result.by, {})[result.group] = result.patients
+    return {column for column, groups in small.items() if 0 < sum(groups.values()) < SMALL_CELL}
+
+
+def _sent_checks(results: list[Result], table: Predictions, hides_totals: bool) -> Iterator[SentCheck]:
     readers = {} if table.classifies else {name: f"reader {n}" for n, name in enumerate(table.names, start=1)}
     uncounted = [name for name, count in _patients_by_class(table.scored).items() if count is None]
+    telling = _with_a_small_rest(results) - {"site"}
     for result in results:
         is_mean = result.subject is None and len(table.names) > 2
         is_small = _is_small(result.check, result.patients, result.rarest_side, is_mean)
@@ -209,6 +225,8 @@ def _sent_checks(results: list[Result], table: Predictions) -> Iterator[SentChec
             continue
         # The file gives numbers of patients in one place, where what they add up to can be kept in view.
         is_hidden = is_small or result.check in COUNTS or (result.subject in uncounted and result.check in _OF_A_CLASS)
+        is_of_one_site = result.by == "site" and result.group != POOLED
+        is_hidden = is_hidden or result.by in telling or (hides_totals and not is_of_one_site)
         figures: dict[str, Any] = {"estimate": result.estimate, "low": result.low, "high": result.high}
         yield SentCheck(
             check=result.check,
@@ -248,7 +266,7 @@ def read_evidence(path: Path) -> EvidenceFile:
         raise bad_input("evidence from another hospital", "another kind of file", remedy, path)
     checksum = stored.pop("checksum", None)
     if (evidence := parse_evidence(stored, path)).checksum != checksum:
-        raise bad_input("the file as Mastos wrote it", "one that was changed since", "Ask for it again.", path)
+        raise bad_input("the file as Mastos wrote it", "one that was changed since", _ASK_AGAIN, path)
     return evidence
 
 
@@ -256,4 +274,11 @@ def parse_evidence(stored: dict[str, Any], path: Path | None) -> EvidenceFile:
     """Return the evidence in JSON of any released format."""
     if (version := stored.get("format_version")) != FORMAT_VERSION:
         raise bad_input(f"evidence of format {FORMAT_VERSION}", f"format {version!r}", "Upgrade Mastos.", path)
-    return validate(EvidenceFile, stored, path)
+    try:
+        evidence = validate(EvidenceFile, stored, path)
+    except InputError as error:
+        # Mending it would be an edit, too.
+        raise InputError(*(replace(own, remedy=_ASK_AGAIN) for own in error.problems)) from None
+    if evidence.verdict != outcome_of(check.status for check in evidence.checks):
+        raise bad_input("a verdict that follows from the checks", "another", _ASK_AGAIN, path)
+    return evidence

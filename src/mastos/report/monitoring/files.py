@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, refuse_file_as_folder
 from mastos.core.files import read_json, write_json, write_text
 from mastos.core.unversioned import keep_folder_out_of_git
 from mastos.report import wording
@@ -17,8 +17,7 @@ _MOST_DRAWN = 12
 
 def claim_folder(folder: Path, model_name: str) -> None:
     """Refuse a folder in which monitoring would replace anything but an earlier one of the same registered model."""
-    if folder.exists() and not folder.is_dir():
-        raise bad_input("a folder", "a file", "Give another --out.", folder)
+    refuse_file_as_folder(folder)
     if taken := [name for name in (RECORD, PAGE) if (folder / name).exists()]:
         earlier = read_json(folder / RECORD) if RECORD in taken else None
         owner = earlier.get("registered_model") if isinstance(earlier, dict) else None

@@ -9,7 +9,7 @@ import pandas as pd
 from mastos.cohort.tables import write_table
 from mastos.core.authorship import is_as_written, keep_receipts_in, remove_if_written
 from mastos.core.compute import scratch_folder
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, refuse_file_as_folder
 from mastos.core.files import atomic, write_text
 from mastos.report import elsewhere, overview, sites, wording
 from mastos.report.covariates import covariate_cautions
@@ -26,9 +26,8 @@ SYNTHETIC = "Synthetic data"
 
 def claim_folder(folder: Path, names: tuple[str, ...] = (PAGE, METHODS, CHECKLIST)) -> None:
     """Refuse a folder in which writing these files would replace one that somebody else wrote, or has edited."""
-    for place in (*folder.parents, folder, folder / TABLES, folder / FIGURES):
-        if place.exists() and not place.is_dir():
-            raise bad_input("a folder", "a file", "Give another --out.", place)
+    refuse_file_as_folder(folder / TABLES)
+    refuse_file_as_folder(folder / FIGURES)
     if taken := [name for name in names if (folder / name).exists() and not is_as_written(folder / name)]:
         found = f"{wording.listed(taken)}, edited or from elsewhere"
         remedy = "Move or rename what you want to keep, or give another --out."

@@ -13,6 +13,7 @@ from mastos.report.paper.exhibits import Table
 from mastos.report.paper.facts import Facts
 from mastos.report.text import escaped
 from mastos.report.wording import counted
+from mastos.validation.policy import PAIRS
 from mastos.validation.predictions import Predictions
 
 AUTHORS = "[Authors:"
@@ -186,11 +187,23 @@ class Account:
         """What the model had to reach."""
         verdict = self.facts.verdict
         first, policy = verdict.checks[0], verdict.policy
-        where = f" for each {first.by}" if first.by else ""
+        stated, optional = policy.checks[0], sum(not check.required for check in policy.checks)
+        figure = wording.name(first)
+        # One line of the policy may give a result for each class or reader.
+        if first.subject and stated.class_ in (None, "each", PAIRS):
+            figure = f"{first.title} for each {'pair of classes' if stated.class_ == PAIRS else 'class'}"
+        if not self.facts.card.classes:
+            figure = first.title + " against " + ("each reader" if stated.against == "each" else "the readers' mean")
+        where = f", by {first.by}" if first.by else ""
+        said = (
+            f"The model was judged by a policy of {counted(len(policy.checks), 'check')}. A check passes if its whole "
+            f"interval clears its bar, and fails if the whole interval misses it. The first was {figure}{where}, "
+            f"{wording.bar(first)}."
+        )
+        if optional:
+            said += f" Of the checks, {optional} could fail the model, but did not have to pass."
         return (
-            f"The model was judged by a policy of {counted(len(policy.checks), 'check')}, each of which passes only if "
-            f"its whole interval clears its bar. The first was {wording.name(first)}{where}, {wording.bar(first)}. "
-            f"The policy also asked for {policy.min_patients} patients, and for an answer in "
+            f"{said} The policy also asked for {policy.min_patients} patients, and for an answer in "
             f"{100 * policy.min_coverage:g}% of cases."
         )
 

@@ -28,7 +28,7 @@ def _population(gap: float, shares: Floats, noise: Floats) -> list[Floats]:
     return [_probabilities(noise + gap * own, gap, shares) for own in np.eye(len(shares))]
 
 
-def _gap_for(auroc: float, shares: Floats) -> float:
+def _gap_for(auroc: float, shares: Floats, learnt: Floats) -> float:
     """Return the gap at which the mean AUROC of each class against the rest is this one."""
     # That is exact for two classes. A model without any signal still needs probabilities that differ.
     of_two = max(float(special.ndtri(auroc)), 1e-6)
@@ -37,7 +37,7 @@ def _gap_for(auroc: float, shares: Floats) -> float:
     noise, is_first = population(len(shares), _CASES_A_CLASS), np.repeat([True, False], _CASES_A_CLASS)
 
     def excess(gap: float) -> float:
-        of_class, total = _population(gap, shares, noise), 0.0
+        of_class, total = _population(gap, learnt, noise), 0.0
         for own, other in permutations(range(len(shares)), 2):
             scores = np.concatenate([of_class[own][:, own], of_class[other][:, own]])
             total += shares[other] / (1 - shares[own]) * auroc_value(is_first, scores)
@@ -48,10 +48,12 @@ def _gap_for(auroc: float, shares: Floats) -> float:
 
 @dataclass(frozen=True)
 class Classifier:
-    """A calibrated model that tells any two classes apart equally well."""
+    """A model that tells any two classes apart equally well."""
 
     names: tuple[str, ...]
     shares: Floats
+    learnt: Floats
+    """The classes' shares that its probabilities are calibrated to."""
     auroc: float
     auroc_sd: float
     decision: Decision
@@ -67,24 +69,29 @@ class Classifier:
         decision: Decision,
         auroc_sd: float = 0,
         set_coverage: float | None = None,
+        learnt: Floats | None = None,
     ) -> "Classifier":
-        """Return the model with this AUROC. With `set_coverage` it also gives prediction sets."""
+        """Return the model with this AUROC. With `set_coverage` it also gives prediction sets.
+
+        A trained model has `learnt` its development cohort's shares. Any other is calibrated to the new cohort's.
+        """
         if auroc_sd and auroc_sd >= (most := min(1 - auroc, 4 * (auroc - 0.5))):
             remedy = "The sites' AUROCs cannot spread so widely around that mean. Lower it."
             raise bad_input(f"an --auroc-sd under {most:.3g} at an AUROC of {auroc:g}", f"{auroc_sd:g}", remedy)
         fractions, thresholds = np.array(list(shares.values())), None
-        gap = _gap_for(auroc, fractions)
+        learnt = fractions if learnt is None else learnt
+        gap = _gap_for(auroc, fractions, learnt)
         if set_coverage:
-            cases = np.vstack(_population(gap, fractions, population(len(shares), _CASES_A_CLASS)))
+            cases = np.vstack(_population(gap, learnt, population(len(shares), _CASES_A_CLASS)))
             thresholds = class_thresholds(cases, np.repeat(range(len(shares)), _CASES_A_CLASS), set_coverage)
-        return cls(tuple(shares), fractions, auroc, auroc_sd, decision, gap, set_coverage, thresholds)
+        return cls(tuple(shares), fractions, learnt, auroc, auroc_sd, decision, gap, set_coverage, thresholds)
 
     def draw(self, random: Random, site: Ints) -> Cases:
         """Return one case for each patient, with the model's call."""
         truth = np.eye(len(self.names), dtype=bool)[random.choice(len(self.names), len(site), p=self.shares)]
         signal = self._gaps_of_sites(random, site.max() + 1)[site, None] * truth
         # The model does not know where it does worse, so it is overconfident there.
-        predicted = _probabilities(random.normal(size=truth.shape) + signal, self.gap, self.shares)
+        predicted = _probabilities(random.normal(size=truth.shape) + signal, self.gap, self.learnt)
         called, cases = self.decision.call(predicted), np.arange(len(site))
         columns = {CALLS: np.array(self.names)[called]}
         if self.set_thresholds:
@@ -108,8 +115,11 @@ class Classifier:
         sites = "The model does equally well at every site. If sites differ (--auroc-sd), more patients are needed."
         if self.auroc_sd:
             sites = f"Each cohort has new sites, whose AUROCs vary with a standard deviation of {self.auroc_sd:g}."
+        calibrated = "its probabilities are calibrated"
+        if not np.allclose(self.learnt, self.shares):
+            calibrated += f" to the shares in development, which are {in_percent(self.learnt)}"
         said = [
-            f"{figure}. Its scores are normal, and its probabilities are calibrated.",
+            f"{figure}. Its scores are normal, and {calibrated}.",
             f"The classes' shares are, at every site: {in_percent(self.shares, self.names)}.",
             self.decision.describe(),
             sites,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mastos.cohort.names import key
+from mastos.core.arrays import Floats
 from mastos.core.bundle import Decision
 from mastos.core.errors import bad_input
 from mastos.validation import agreement, classification
@@ -44,6 +45,9 @@ def design_cohorts(policy: Policy, expected: Expectations, known: Known) -> Coho
         remedy = f"Leave it out, or also state the {'--auroc' if classifies else '--icc'} to simulate a model from."
         options = expectations.OF_RESAMPLED_CLASSIFIERS if classifies else expectations.OF_ANY
         expected.allow_only(options, "resampled predictions", remedy)
+    judges_sets = any(check.check in CHECKS_OF_SETS for check in policy.checks)
+    if "set_coverage" in expected.model_fields_set and not judges_sets:
+        raise bad_input("a policy with a check of prediction sets, for --set-coverage", "none", "Leave it out.")
     expected = _filled_in(expected, known)
     shares = _shares(policy, expected, known) if classifies else {}
     source: Source
@@ -52,8 +56,9 @@ def design_cohorts(policy: Policy, expected: Expectations, known: Known) -> Coho
         given = tuple(c for c in policy.groups if c in table.frame and c not in (*_OWN_COLUMNS, *expected.groups))
         source = Resampled.of(table, given, shares if expected.shares else None)
     elif expected.auroc is not None:
-        coverage = expected.set_coverage if any(check.check in CHECKS_OF_SETS for check in policy.checks) else None
-        source = Classifier.of(shares, expected.auroc, _decision(expected, known, shares), expected.auroc_sd, coverage)
+        coverage, learnt = expected.set_coverage if judges_sets else None, _learnt_shares(table, shares)
+        decision = _decision(expected, known, learnt)
+        source = Classifier.of(shares, expected.auroc, decision, expected.auroc_sd, coverage, learnt)
     else:
         source = Scorer.of(expected)
     internal = _internal(policy, expected, table, shares)
@@ -129,15 +134,20 @@ def _shares(policy: Policy, expected: Expectations, known: Known) -> dict[str, f
     return {name: by_key[key(name)] for name in classes or names}
 
 
-def _decision(expected: Expectations, known: Known, shares: dict[str, float]) -> Decision:
+def _learnt_shares(table: Predictions | None, shares: dict[str, float]) -> Floats:
+    """Return the shares that the model is calibrated to. A trained one keeps its own, whatever the next cohort's."""
+    if table is None or not table.truth.any(axis=0).all():
+        return np.array(list(shares.values()))
+    return table.truth.mean(axis=0)
+
+
+def _decision(expected: Expectations, known: Known, learnt: Floats) -> Decision:
     """Return the rule of the trained model, or else the stated one. By default that is the rule that Mastos fits."""
-    if known.decision and "calls" not in expected.model_fields_set:
-        if known.decision.target:
-            return known.decision.model_copy(update={"shares": tuple(shares.values())})
-        return Decision(shares=tuple(shares.values())) if known.decision.shares else Decision()
-    table = known.out_of_fold
-    has_no_calls = table is not None and not table.states_calls and "calls" not in expected.model_fields_set
-    return Decision() if has_no_calls or expected.calls == "most-probable" else Decision(shares=tuple(shares.values()))
+    is_stated = "calls" in expected.model_fields_set
+    if known.decision and not is_stated:
+        return known.decision
+    has_no_calls = known.out_of_fold is not None and not known.out_of_fold.states_calls and not is_stated
+    return Decision() if has_no_calls or expected.calls == "most-probable" else Decision(shares=tuple(learnt.tolist()))
 
 
 def _groups(policy: Policy, expected: Expectations, given: tuple[str, ...]) -> dict[str, tuple[float, ...]]:
