@@ -16,6 +16,8 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 os.environ["MASTOS_WORKERS"] = "1"
 # An MLflow store for each of the suite's trainings would cost minutes. The tests of tracking turn it on.
 os.environ["MASTOS_TRACKING"] = "off"
+# No test cuts the power, so none needs to wait for the disk.
+os.fsync = lambda _: None
 for variable in ("MLFLOW_TRACKING_URI", "CI", "GITHUB_ACTIONS", "GITHUB_ACTOR", "MASTOS_LOOK"):
     os.environ.pop(variable, None)
 

@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import mastos as api
-from mastos.core.bundle import CARD, Card, open_bundle
+from mastos.core.bundle import CARD, Card, open_bundle, reading
 from mastos.core.errors import InputError
 from mastos.core.graphs import Graph
 from mastos.core.hashing import hash_file
@@ -162,24 +162,29 @@ def test_a_stored_network_reads_no_file_that_its_arguments_name(tmp_path):
 def graph_with(node):
     pixels, out = (helper.make_tensor_value_info(name, TensorProto.UINT8, [4]) for name in ("pixels", "out"))
     graph = helper.make_graph([node], "graph", [pixels], [out])
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    return helper.make_model(
+        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    ).SerializeToString()
 
 
-def test_a_graph_reads_no_other_file_and_runs_only_standard_operators(tmp_path, monkeypatch):
+def test_a_graph_reads_no_other_file_and_loads_no_compiled_part(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("private").write_bytes(b"mine")
+
+    def run(node):
+        with reading(tmp_path):
+            return Graph(graph_with(node))(np.zeros(4, "B")).tobytes()
+
     tensor = helper.make_tensor("value", TensorProto.UINT8, [4], b"four", raw=True)
-    assert (
-        Graph(graph_with(helper.make_node("Constant", [], ["out"], value=tensor)))(np.zeros(4, "B")).tobytes()
-        == b"four"
-    )
-    onnx.external_data_helper.set_external_data(tensor, "private")
-    tensor.ClearField("raw_data")
-    with pytest.raises(InputError, match="another file"):
-        Graph(graph_with(helper.make_node("Constant", [], ["out"], value=tensor)))
-    branch = helper.make_graph([helper.make_node("EPContext", [], ["out"], domain="com.microsoft")], "branch", [], [])
-    with pytest.raises(InputError, match=r"com\.microsoft\.EPContext"):
-        Graph(graph_with(helper.make_node("If", ["pixels"], ["out"], then_branch=branch, else_branch=branch)))
+    assert run(helper.make_node("Constant", [], ["out"], value=tensor)) == b"four"
+    for place in ("private", tmp_path / "private", f"../..{tmp_path}/private"):
+        tensor.raw_data = b"four"
+        onnx.external_data_helper.set_external_data(tensor, str(place))
+        tensor.ClearField("raw_data")
+        with pytest.raises(InputError, match="a malformed one"):
+            run(helper.make_node("Constant", [], ["out"], value=tensor))
+    with pytest.raises(InputError, match="EPContext"):
+        run(helper.make_node("EPContext", ["pixels"], ["out"], domain="com.microsoft", ep_cache_context="private"))
 
 
 def test_a_bundle_cannot_send_the_reader_to_a_table_outside_the_users_folder(tmp_path):

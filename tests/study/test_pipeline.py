@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
     (folder / "archive" / "east").rename(study.data / "east")
     cases["file"] = cases["file"].where(cases["site"] == "east", f"{folder / 'archive'}/" + cases["file"])
     cases.to_csv(study.data / "cases.csv", index=False)
-    study.repro()
+    study.repro_here()
     return study
 
 

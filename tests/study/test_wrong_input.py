@@ -22,6 +22,7 @@ from mastos.mammography.unusual import (
     image_flags,
 )
 from mastos.pathology.slides.opening import open_slide
+from mastos.pathology.slides.source import Box
 from tests.support.images import dicom, mass, save_dicom
 
 PIXELS = mass()[0] * 4095
@@ -73,7 +74,9 @@ def test_the_slide_tasks_refuse_each_others_stain_and_a_mammogram(reference, mas
     assert (outcome.code, outcome.err.count("hardly any eosin")) == (2, 4)
 
     Image.fromarray((mass(0.05)[0] * 255).astype(np.uint8)).convert("RGB").save(grey := tmp_path / "mammogram.png")
-    images = (reference / "slides" / "formats" / "CMU-1-Small-Region.svs", grey)
+    with open_slide(reference / "slides" / "formats" / "CMU-1-Small-Region.svs") as slide:
+        Image.fromarray(slide.read(Box(800, 1600, 800, 800), (800, 800))).save(stained := tmp_path / "he.png")
+    images = (stained, grey)
     mastos("predict", "ki67", *images, "--mpp", 0.5, "--model", "deconvolution", "--out", tmp_path / "ki67")
     table = pd.read_csv(tmp_path / "ki67" / "predictions.csv")
     assert ("looks like H&E" in table["reason"][0], "a grey image" in table["reason"][1]) == (True, True)

@@ -17,6 +17,7 @@ import mastos
 from mastos.cli.main import main
 from mastos.core import checkpoints, hashing
 from mastos.core.process import disable_telemetry
+from mastos.study.code import code_of
 from tests.support.studies import stages_of
 
 
@@ -66,8 +67,10 @@ if __name__ == "__main__":
     # No memo of hashes: which stage writes it depends on the clock, and it would take the blow meant for an output.
     hashing._SETTLING_NS = float("inf")
     own = [module.name for module in pkgutil.walk_packages(mastos.__path__, "mastos.") if "pyfunc" not in module.name]
-    for name in (*own, "great_expectations", "monai", "timm"):
+    for name in (*own, "great_expectations", "monai", "onnx", "onnxruntime", "timm"):
         importlib.import_module(name)
+    # The source is parsed once too, and not for each fingerprint.
+    code_of(own, draws=True)
     for folder in Path(sys.argv[1]).iterdir():
         print("TASK", task := folder.name, flush=True)
         for stage in stages_of(task):

@@ -51,7 +51,7 @@ def shortcuts():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subprocess, "run", run)
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        patch.setattr("mastos.report.figures.Picture.render", lambda *_: b"")
         yield
 
 

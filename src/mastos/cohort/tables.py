@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mastos.cohort.layout import find_layout
@@ -165,7 +166,10 @@ def write_result(path: Path, frame: pd.DataFrame, overwrite: bool = False) -> No
 def read_stored(path: Path) -> pd.DataFrame:
     """Read back, as text, a table that a stage wrote."""
     require_file(path, "Run `dvc repro` or `dvc pull`.")
-    return pd.read_csv(path, dtype=str, keep_default_na=False).rename(columns=_unguard).map(_unguard).astype(str)
+    stored = pd.read_csv(path, dtype=object, keep_default_na=False)
+    # One pass over all cells is quicker than one for each of a feature table's columns.
+    cells = np.frompyfunc(_unguard, 1, 1)(stored.to_numpy())
+    return pd.DataFrame(cells, stored.index, stored.columns.map(_unguard), dtype=str)
 
 
 def as_floats(cells: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from mastos.core.arrays import Array, Floats
-from mastos.core.errors import bad_input
 from mastos.core.process import disable_telemetry
 
 if TYPE_CHECKING:
@@ -29,34 +29,15 @@ def _runtime() -> Any:
     return onnxruntime
 
 
-def _require_self_contained(stored: bytes) -> None:
-    """Refuse a graph that names another file, or an operator from outside ONNX's standard, at any depth."""
-    import onnx
-
-    waiting: list[Any] = [onnx.load_from_string(stored)]
-    while waiting:
-        part, found = waiting.pop(), ""
-        if isinstance(part, onnx.TensorProto):
-            # Its other fields are its numbers, which are not worth copying.
-            found = "weights in another file" if part.external_data or part.data_location else ""
-        elif isinstance(part, onnx.NodeProto) and part.domain not in ("", "ai.onnx"):
-            found = f"the operator {part.domain}.{part.op_type}"
-        else:
-            for field, value in part.ListFields():
-                if field.message_type:
-                    waiting += [value] if hasattr(value, "ListFields") else value
-        if found:
-            raise bad_input("an ONNX graph of standard operators, in one file", found, "Do not use this bundle.")
-
-
 class Graph:
     """An ONNX graph that any thread may call. Each call keeps to its thread, so the cores change no result."""
 
     def __init__(self, stored: bytes) -> None:
-        _require_self_contained(stored)
         runtime = _runtime()
         options = runtime.SessionOptions()
-        # It would otherwise guess between two formats, of which only this one was checked.
+        # A graph may name files of further weights, which ONNX Runtime would look for from the working folder.
+        # It keeps to the folder that it is given, and this one holds nothing.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         options.add_session_config_entry("session.load_model_format", "ONNX")
         options.intra_op_num_threads = 1
         # Planned memory would be kept for every size of window that was ever seen.
