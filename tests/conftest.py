@@ -1,3 +1,4 @@
+import copy
 import os
 import re
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from ruamel.yaml import YAML
 
 from mastos.cli.main import main
 from mastos.core.process import disable_telemetry
@@ -28,6 +30,23 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["MASTOS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def yaml_parsed_once():
+    """DVC parses a lock file and params.yaml again for each stage, which would be a quarter of some tests' time."""
+    load, parsed = YAML.load, {}
+
+    def load_once(yaml, stream):
+        if not isinstance(stream, str) or yaml.typ != ["safe"]:
+            return load(yaml, stream)
+        if stream not in parsed:
+            parsed[stream] = load(yaml, stream)
+        return copy.deepcopy(parsed[stream])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(YAML, "load", load_once)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,24 +1,12 @@
 """What many tests can do without: a new process for each DVC command, and the figures of each report."""
 
 import contextlib
-import copy
 import io
 import logging
 import subprocess
 import sys
 
 import pytest
-
-_parsed = {}
-
-
-def _parsed_once(text, path, typ):
-    """DVC parses a lock file again for each target, which would be a fifth of these tests' time."""
-    from dvc.utils.serialize import parse_yaml
-
-    if (text, typ) not in _parsed:
-        _parsed[text, typ] = parse_yaml(text, path, typ)
-    return copy.deepcopy(_parsed[text, typ])
 
 
 @contextlib.contextmanager
@@ -45,7 +33,6 @@ def shortcuts():
             # That would write to the stream that DVC found when it was imported.
             patch.setattr("dvc.ui.disable_colorama", contextlib.nullcontext)
             patch.setattr("dvc.ui.ui._enabled", False)
-            patch.setattr("dvc.utils.strictyaml.parse_yaml", _parsed_once)
             code = main(words[len(program) :])
         return subprocess.CompletedProcess(command, code, out.getvalue(), err.getvalue())
 
