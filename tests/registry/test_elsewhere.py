@@ -10,8 +10,10 @@ import pytest
 
 import mastos as api
 from mastos.mammography.model import LesionModel
+from mastos.study.kit import write_kit
+from mastos.validation.policy import read_policy
 from tests.support.shortcuts import shortcuts
-from tests.support.studies import TASK
+from tests.support.studies import TABLE_STUDY, TASK, Study, write_feature_cohort
 
 FEATURES = ["Strong", "weak", "n1", "n2", "n3"]
 
@@ -67,6 +69,28 @@ def test_a_hospital_gets_the_figures_of_evaluate_without_a_study_a_program_or_a_
     assert (sent["model"], sent["rows_left_out"], sent["patients_by_class"]["benign"]) == (model.bundle.id, 12, 54)
     assert "PRIVATE" not in text
     assert "cases.csv" not in text
+
+
+def test_grades_are_read_as_in_training(tmp_path):
+    study = Study.new(tmp_path / "trial", **TABLE_STUDY | {"classes": ["grade_1_2", "grade_3"]}, external_sites=["B"])
+    write_feature_cohort(study.data, {"A": 40, "B": 4})
+    pd.read_csv(path := study.data / "cases.csv").replace({"benign": "II", "malignant": "III"}).to_csv(
+        path, index=False
+    )
+    with shortcuts():
+        study.build()
+        policy = read_policy(study.policy)
+        write_kit(tmp_path / "kit", api.load_model(study.outputs / "model"), policy, "trial", "1", None)
+        rows = cases_at("D", count=40).drop(columns="label")
+        for column, grades in (
+            ("label", ["1", "G3", "II", "3"]),
+            ("Grade", ["I", "III", "2", "3"]),
+            ("nottingham_total", [4, 9, 7, 8]),
+        ):
+            found = api.validate(tmp_path / "kit", rows.assign(**{column: grades * 10}), out=tmp_path / column)
+            sent = json.loads(found.evidence.read_text())
+            assert sent["patients_by_class"] == {"grade_1_2": 20, "grade_3": 20}
+            assert sent["overall"]["estimate"] > 0.9
 
 
 def test_the_models_own_sites_and_files_are_no_evidence(exported, kit):

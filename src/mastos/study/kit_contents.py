@@ -1,6 +1,7 @@
 """What a kit tells its readers: what the model holds of its training data, and which columns it needs of them."""
 
 from mastos.cohort.cases import UNSTATED_RULE
+from mastos.cohort.grades import grade_classes
 from mastos.core.covariates import Covariate
 from mastos.study.familiarity import KnownInput
 from mastos.study.inference import Predictor
@@ -39,6 +40,8 @@ def case_columns(predictor: Predictor, policy: Policy) -> Columns:
     rules = [rule for rule in card.question.rules if rule != UNSTATED_RULE]
     if card.classes:
         truth = f"The true class: {' or '.join(card.classes)}."
+        if grades := grade_classes(card.classes, predictor.task.graded):
+            truth = f"The true grade, written as 2, II or G2. Only grades {' and '.join(sorted(grades))} are judged."
         truth += f" Make it by the rule that the model learnt: {' or '.join(rules)}." if rules else ""
         columns[(card.question.label,)] = f"{truth} A row without one is left out, and counted."
     else:

@@ -10,6 +10,7 @@ import pandas as pd
 from mastos.cohort.cases import UNSTATED_RULE, Cases, set_aside
 from mastos.cohort.consistency import one_site_a_patient, one_spelling, one_value_each, with_site
 from mastos.cohort.files import missing_files
+from mastos.cohort.grades import grade_classes
 from mastos.cohort.scores import readers_in_columns
 from mastos.cohort.tables import ID_COLUMNS, File, Table, read_table
 from mastos.core.bundle import Card
@@ -123,7 +124,7 @@ def _checked_rows(predictor: Predictor, policy: Policy, given: Table) -> tuple[p
         ids = {column: with_site(table.frame, column) for column in ID_COLUMNS[:2] if column in table.frame}
         table = replace(table, frame=table.frame.assign(**ids))
     problems += _faults(table, policy)
-    problems += _faults_of_the_truth(table, card) if has_truth else []
+    problems += _faults_of_the_truth(table, card, predictor.task.graded) if has_truth else []
     for column in predictor.model.extractor.columns:
         problems += missing_files(table, column) if column in predictor.task.path_columns else []
     with collecting(problems):
@@ -149,7 +150,9 @@ def _labelled(stated: Cases, card: Card, graded: bool) -> Cases:
     reasons = labels.map({"": f"no {column}", OTHER_GRADE: "another grade"}).fillna("").astype(str)
     if (reasons != "").all():
         raise bad_input(f"cases that are {' or '.join(card.classes)}", "none", "Fill in the labels.", table.path)
-    cases = set_aside(replace(table, frame=table.frame.assign(**{column: labels}, exclude_reason=reasons)))
+    # Grades stay as they are written, in whichever columns, since prediction reads them itself.
+    spelt = {} if grade_classes(card.classes, graded) else {column: labels}
+    cases = set_aside(replace(table, frame=table.frame.assign(**spelt, exclude_reason=reasons)))
     return Cases(cases.table, pd.concat([stated.excluded, cases.excluded]))
 
 
@@ -175,11 +178,11 @@ def _faults(table: Table, policy: Policy) -> Iterator[Problem]:
     yield from one_site_a_patient(table, "the site's name before each ID")
 
 
-def _faults_of_the_truth(table: Table, card: Card) -> Iterator[Problem]:
+def _faults_of_the_truth(table: Table, card: Card, graded: bool) -> Iterator[Problem]:
     """Yield each case with two truths, and the labels that were made by another rule than the model's."""
     frame = table.frame
     truths = [card.question.label] if card.classes else frame.filter(regex="^reader_").columns
-    for column in truths if "case_id" in frame else ():
+    for column in truths if "case_id" in frame and not grade_classes(card.classes, graded) else ():
         remedy = "Rows that share a case_id are of one tumour. Correct it, or give each its own case_id."
         yield from one_value_each(table, frame["case_id"], frame[column], f"{column} for case", remedy)
     if card.classes and UNSTATED_RULE not in card.question.rules:
