@@ -48,15 +48,13 @@ class Elsewhere:
         return "\n".join([*map(printable, said.warning(self.evidence)), said.terminal(self.title, self.evidence)])
 
 
-def received(registry: Registry, endpoint: Endpoint, bundle_id: str) -> list[Evidence]:
-    """Return the evidence about one bundle in the endpoint's history, in the order of its arrival."""
-    return history.evidence_in(history.recorded(registry, endpoint), bundle_id)
+def _of_champion(events: list[history.Event], champion: Any | None) -> list[Evidence]:
+    return history.evidence_in(events, champion.tags.get(BUNDLE_TAG, "")) if champion else []
 
 
 def history_with_evidence(lines: list[str], events: list[history.Event], champion: Any | None) -> list[str]:
     """Return the history's lines, with the champion's failures elsewhere before them and all its hospitals after."""
-    evidence = history.evidence_in(events, champion.tags.get(BUNDLE_TAG, "")) if champion else []
-    if not evidence:
+    if not (evidence := _of_champion(events, champion)):
         return lines
     return [*map(printable, said.warning(evidence)), *lines, "", said.terminal("The champion", evidence), ""]
 
@@ -64,7 +62,7 @@ def history_with_evidence(lines: list[str], events: list[history.Event], champio
 def follow_the_champion(registry: Registry, endpoint: Endpoint, events: list[history.Event]) -> None:
     """Make the study's page of other hospitals that of the champion, or remove it if that has no evidence."""
     champion, page = aliased(registry, endpoint.model_name), endpoint.output(ELSEWHERE)
-    if champion and (evidence := history.evidence_in(events, champion.tags.get(BUNDLE_TAG, ""))):
+    if evidence := _of_champion(events, champion):
         said.write_elsewhere(page, _title(endpoint, champion), evidence)
     elif page.exists():
         page.unlink()
@@ -127,7 +125,7 @@ def add_evidence(
                 history.record_evidence(registry, endpoint, str(model.version), evidence)
                 known.add(file.id)
                 added.append(path)
-        everything = received(registry, endpoint, bundle)
+        everything = history.evidence_in(history.recorded(registry, endpoint), bundle)
         champion = aliased(registry, endpoint.model_name)
     title = _title(endpoint, model)
     is_champion = champion is not None and champion.tags.get(BUNDLE_TAG) == bundle

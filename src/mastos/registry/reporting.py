@@ -8,7 +8,6 @@ from mastos.core.bundle import FIRST_WITH_CHECKS
 from mastos.core.methods import Methods
 from mastos.registry import history
 from mastos.registry.connection import STORE, connect, server_uri
-from mastos.registry.elsewhere import received
 from mastos.registry.models import BUNDLE_TAG, aliased
 from mastos.report import elsewhere
 from mastos.report.paper.facts import Facts, discreet
@@ -99,7 +98,7 @@ def _standing(endpoint: Endpoint, bundle_id: str) -> tuple[str, list[Evidence]]:
         return "This copy of the study has no registry, so it knows of no champion and of no other hospital.", []
     with connect(endpoint.root) as registry:
         events, champion = history.read_history(registry, endpoint), aliased(registry, endpoint.model_name)
-        evidence = received(registry, endpoint, bundle_id)
+    evidence = history.evidence_in(events, bundle_id)
     if champion and champion.tags.get(BUNDLE_TAG) == bundle_id:
         return f"This model is the champion, as version {champion.version}.", evidence
     promoted = {event.look.bundle for event in events if event.look and event.outcome == history.DONE["promote"]}

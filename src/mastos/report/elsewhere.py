@@ -43,7 +43,7 @@ def reason(check: SentCheck) -> str:
 
 def reasons(evidence: Evidence) -> list[str]:
     """Return what kept one file from passing, leakage first. Too few patients explain every undecided check."""
-    checks = [own for own in evidence.objections if own.status == evidence.file.verdict]
+    checks = evidence.objections
     if any(own.check in ("min_patients", "class_patients") for own in checks):
         checks = [own for own in checks if own.check in (*_OF_SAFEGUARDS, "class_patients", "class_coverage")]
     first = (*_OF_SAFEGUARDS, "class_patients", "coverage")
@@ -122,7 +122,7 @@ def forest(evidence: Sequence[Evidence]) -> Picture:
             counted.append(plots.Line.of(figure, figure["group"].capitalize(), "prediction" if is_next else "total"))
     sections = [plots.Section("Other hospitals", counted), plots.Section("Not pooled", others, muted=True)]
     drawn = plots.forest(sections, evidence[0].file.overall.title)
-    return drawn.stamped("Synthetic data") if any(own.file.synthetic for own in evidence) else drawn
+    return drawn.stamped(wording.SYNTHETIC_STAMP) if any(own.file.synthetic for own in evidence) else drawn
 
 
 def section(evidence: Sequence[Evidence]) -> str:

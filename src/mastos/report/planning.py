@@ -209,13 +209,13 @@ def _curve_picture(record: Record) -> Picture:
     return _power_curve(record).stamped("Simulated cohorts")
 
 
-def _page_values(record: Record) -> dict[str, Any]:
+def _page_values(record: Record, curve: Picture) -> dict[str, Any]:
     return {
         "plan": record,
         "header": _HEADER,
         "rows": _table_rows(record),
         "held_back": record["held_back"][:_MOST_OBSTACLES],
-        "curve": _curve_picture(record).uri,
+        "curve": curve.uri,
         "method": _method(record),
         "simulated": _SIMULATED,
     }
@@ -223,7 +223,7 @@ def _page_values(record: Record) -> dict[str, Any]:
 
 def notebook_plan(record: Record) -> str:
     """Return a plan as a part of a page, for a notebook."""
-    return render_page("plan_body.html", **_page_values(record))
+    return render_page("plan_body.html", **_page_values(record, _curve_picture(record)))
 
 
 def claim_folder(folder: Path) -> None:
@@ -240,5 +240,6 @@ def write_plan(folder: Path, record: Record) -> None:
     """Write plan.json, plan.html, and the power curve as CSV, SVG and PDF."""
     write_json(folder / RECORD, record)
     write_table(folder / f"{_CURVE}.csv", pd.DataFrame(record["curve"]).assign(simulated="true"))
-    _curve_picture(record).write(folder, _CURVE)
-    write_page(folder / PAGE, "plan.html", **_page_values(record))
+    curve = _curve_picture(record)
+    curve.write(folder, _CURVE)
+    write_page(folder / PAGE, "plan.html", **_page_values(record, curve))

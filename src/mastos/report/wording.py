@@ -28,6 +28,7 @@ _UNJUDGED_CALLS = {
     "most probable class": f"{_NO_CHECK_OF_CALLS} The report takes the most probable class for the call.",
 }
 SYNTHETIC = "Synthetic data: this shows that the machinery works, and says nothing about accuracy."
+SYNTHETIC_STAMP = "Synthetic data"
 LOCAL = "Local evidence: the held-out patients come from a site that the model was trained on."
 _SHARES = ("coverage", "class_coverage")
 # Where one of these holds the verdict back, it is the cause of the other reasons, or makes them beside the point.

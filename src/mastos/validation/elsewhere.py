@@ -29,8 +29,9 @@ class Evidence:
 
     @property
     def objections(self) -> list[SentCheck]:
-        """The checks that kept it from passing, the failed ones first."""
-        return [check for status in _ORDER[:2] for check in self.file.checks if check.status == status]
+        """The checks that decided its verdict, unless that is a pass."""
+        verdict = self.file.verdict
+        return [] if verdict == "pass" else [check for check in self.file.checks if check.status == verdict]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from mastos.validation.elsewhere import hospitals
 
 PAGE, METHODS, CHECKLIST = "report.html", "methods.md", "tripod_ai_checklist.csv"
 TABLES, FIGURES = "tables", "figures"
-SYNTHETIC = "Synthetic data"
 
 
 def claim_folder(folder: Path, names: tuple[str, ...] = (PAGE, METHODS, CHECKLIST)) -> None:
@@ -70,8 +69,8 @@ def _stamped(exhibit: Table | Plot, facts: Facts) -> Table | Plot:
     if not facts.synthetic:
         return exhibit
     if isinstance(exhibit, Plot):
-        return replace(exhibit, picture=exhibit.picture.stamped(SYNTHETIC))
-    return replace(exhibit, caption=f"{exhibit.caption} {SYNTHETIC}.")
+        return replace(exhibit, picture=exhibit.picture.stamped(wording.SYNTHETIC_STAMP))
+    return replace(exhibit, caption=f"{exhibit.caption} {wording.SYNTHETIC_STAMP}.")
 
 
 def _write(folder: Path, facts: Facts) -> None:
