@@ -28,6 +28,7 @@ _MODULES = {
     "study.task": ("Answers", "Fitted", "Holding", "Model", "ScoringTask", "Task"),
     "study.validating": ("Validation", "validate"),
     "study.workspace": ("Workspace",),
+    "view.patients.pages": ("patients",),
 }
 __all__ = sorted(name for names in _MODULES.values() for name in names)
 
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
     from mastos.study.validating import Validation as Validation
     from mastos.study.validating import validate as validate
     from mastos.study.workspace import Workspace as Workspace
+    from mastos.view.patients.pages import patients as patients
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,10 +14,8 @@ from mastos.core.errors import InputError
 from mastos.registry.history import event_of, history_lines
 from mastos.report.index import IndexEntry, write_index
 from mastos.study.looks import Ledger, read_looks
-from mastos.view.journal import Reviewer
-from mastos.view.listing import case_now
-from mastos.view.viewer import open_viewer
 from tests.support.images import mass, save
+from tests.support.viewer import Tab
 
 V1 = Path(__file__).with_name("v1")
 
@@ -52,16 +50,19 @@ def assert_as_stored(results, folder, tolerance):
     assert found == pytest.approx(expected, abs=tolerance)
 
 
-def test_a_review_still_opens_on_its_slide_and_exports(tmp_path, mastos):
-    mastos(
-        "predict", "ki67", V1 / "ki67" / "synthetic.png", "--mpp", 0.5, "--model", "deconvolution", "--out", tmp_path
-    )
-    shutil.copytree(V1 / "reviews", tmp_path / "reviews")
-    viewer = open_viewer(tmp_path, Reviewer("Test", aided=True))
-    now = case_now(viewer, *viewer.cases.values())
-    assert (now["state"], now["tally"]["positive"]) == ("signed off", now["signed"]["positive_cells"])
-    assert now["tally"]["cells"] == now["signed"]["positive_cells"] + now["signed"]["negative_cells"]
+@pytest.mark.parametrize("model", ["deconvolution", V1 / "ki67" / "model"])
+def test_a_review_still_opens_on_its_slide_and_exports(tmp_path, mastos, model):
+    mastos("predict", "ki67", V1 / "ki67" / "synthetic.png", "--mpp", 0.5, "--model", model, "--out", tmp_path)
+    shutil.copytree(V1 / "reviews", tmp_path / "reviews", copy_function=shutil.copyfile)
+    now = (tab := Tab(tmp_path)).now
+    assert (now["state"], now["tally"]) == ("signed off", {"positive": 21, "cells": 84, "score": "25.0%"})
+    assert [own["what"] for own in now["history"]] == ["Region excluded", "Cell added"]
+    for said in ("25.0% intermediate", "Before review 24.1%", "d48a61be41619efc", "Synthetic.", "on 2026-12-31"):
+        assert said in tab.report
     assert "1 images" in mastos("corrections", "export", tmp_path, "--out", tmp_path / "data").out
+    assert mastos("patients", tmp_path, "--out", tmp_path / "pages").out.count("1 of their 1 result") == 1
+    tab.do("undo", target=now["history"][1]["id"])
+    assert "Replaces the sign-off by Test on 2026-12-31: 25.0%" in tab.sign().report
 
 
 def test_a_verdict_still_shows(tmp_path):

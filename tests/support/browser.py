@@ -3,10 +3,17 @@
 import os
 import shutil
 import subprocess
+import threading
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from mastos.view.journal import Reviewer
+from mastos.view.server import listen
+from mastos.view.viewer import open_viewer
+
+expect.set_options(timeout=30_000)
 
 
 class Viewing:
@@ -24,22 +31,48 @@ class Viewing:
         self.process.communicate()
 
 
+class Serving:
+    """The same server in this process, which spares its start."""
+
+    def __init__(self, folder, name="Test", aided=True, port=0):
+        self.viewer = open_viewer(folder, Reviewer(name, aided))
+        self.server, self.address = listen(self.viewer, port)
+        self.port = self.server.server_address[1]
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        self.server.shutdown()
+        self.server.server_close()
+
+
 @contextmanager
 def chromium():
-    """It can reach loopback only. A script's error fails the test."""
+    """It can reach loopback only."""
     if not (program := next(filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None)):
         pytest.skip("no Chromium")
     with sync_playwright() as playwright:
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=program, args=[only_here, "--no-proxy-server"])
-        context, errors = browser.new_context(viewport={"width": 1280, "height": 860}), []
-        context.on("weberror", lambda error: errors.append(error.error))
-        context.on(
-            "request",
-            lambda asked: asked.url.startswith(("http://127.0.0.1", "data:", "blob:")) or errors.append(asked.url),
-        )
-        yield context
+        yield (browser := playwright.chromium.launch(executable_path=program, args=[only_here, "--no-proxy-server"]))
         browser.close()
+
+
+@contextmanager
+def profile(browser):
+    """One user's tabs, storage and cookies. A script's error fails the test."""
+    context, errors = browser.new_context(viewport={"width": 1280, "height": 860}), []
+    context.on("weberror", lambda error: errors.append(error.error))
+    context.on(
+        "request",
+        lambda asked: asked.url.startswith(("http://127.0.0.1", "data:", "blob:")) or errors.append(asked.url),
+    )
+    yield context
+    context.close()
     assert not errors
 
 
@@ -65,6 +98,21 @@ def drag_around(page, corners):
     for corner in corners[1:]:
         page.mouse.move(*corner, steps=3)
     page.mouse.up()
+
+
+def tally(page, positive, cells):
+    expect(page.locator("#tally")).to_have_text(f"{positive} positive of {cells} cells")
+
+
+def sign_off(page):
+    page.keyboard.press("s")
+    expect(page.locator("aside .tag")).to_have_text("signed off")
+
+
+def printed(page):
+    with page.context.expect_page() as report:
+        page.get_by_text("Printable report").click()
+    return report.value
 
 
 def photograph(page, name):

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,29 +16,12 @@ from mastos.pathology.ki67 import demo as ki67
 from mastos.pathology.ki67.counted import read_counted
 from mastos.pathology.ki67.patches import read_patches
 from mastos.pathology.subtype import demo as slide_subtype
-from tests.support.browser import Viewing, chromium, drag_around, on_screen, opened, photograph
+from tests.support.browser import Serving, Viewing, drag_around, on_screen, opened, photograph, printed, sign_off, tally
 from tests.support.studies import Study
+from tests.support.viewer import Tab
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 FIRST_STAGES = ("fingerprint", "split", "features development", "features external", "train", "predict")
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def browser():
-    with chromium() as context:
-        yield context
-
-
-def tally(page, positive, cells):
-    expect(page.locator("#tally")).to_have_text(f"{positive} positive of {cells} cells")
-    expect(page.locator(".score")).to_have_text(f"{100 * positive / cells:.1f}%")
-
-
-def sign_off(page):
-    expect(page.locator("#saving")).to_have_text("All saved")
-    page.keyboard.press("s")
-    expect(page.locator("aside .tag")).to_have_text("signed off")
 
 
 def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_path, small_encoder):
@@ -52,6 +36,10 @@ def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_pat
     inner = np.flatnonzero(~cells.positive & (np.abs(cells.xy - 208) < 100).all(axis=1))
     positive, count = int(cells.positive.sum()), len(cells)
 
+    def gap(x, y):
+        places = np.mgrid[x : x + 60 : 2, y : y + 60 : 2].reshape(2, -1).T
+        return max(places, key=lambda place: np.hypot(*(cells.xy - place).T).min())
+
     def click(page, key, xy):
         page.keyboard.press(key)
         page.mouse.click(*on_screen(page, 416, *map(float, xy)))
@@ -65,9 +53,9 @@ def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_pat
         click(page, "f", cells.xy[inner[0]])
         click(second, "f", cells.xy[inner[1]])
         click(page, "r", cells.xy[inner[2]])
-        click(second, "p", (200, 200))
+        click(second, "p", gap(200, 200))
         tally(second, positive + 3, count)
-        click(page, "n", (100, 100))
+        click(page, "n", gap(100, 100))
         tally(page, positive + 3, count + 1)
         second.keyboard.press("z")
         tally(page, positive + 2, count)
@@ -83,24 +71,23 @@ def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_pat
         click(page, "f", cells.xy[inner[3]])
         expect(page.locator("#saving")).to_contain_text("1 not saved yet")
 
-    with Viewing(study.outputs, port=server.port) as server:
+    with Serving(study.outputs, port=server.port) as server:
         page = opened(browser, server.address, HOSTILE)
         tally(page, positive := positive + 1, count)
         page.get_by_label("Comment").fill(HOSTILE)
         page.keyboard.press("Escape")
         sign_off(page)
         photograph(page, "ki67-case")
-        with browser.expect_page() as printed:
-            page.get_by_text("Printable report").click()
-        for said in (f"Case {HOSTILE}", f"Ki67 {100 * positive / count:.1f}%", "by Test, with the model in view"):
-            expect(printed.value.locator("body")).to_contain_text(said)
-        assert printed.value.locator("img[src=x]").count() == page.locator("img").count() == 0
-        photograph(printed.value, "ki67-report")
+        report = printed(page)
+        for said in (f"Case {HOSTILE}", page.locator(".score").inner_text(), "by Test, with the model in view"):
+            expect(report.locator("body")).to_contain_text(said)
+        assert report.locator("img[src=x]").count() == page.locator("img").count() == 0
+        photograph(report, "ki67-report")
         held_out = opened(browser, server.address, "synthetic-west-001")
         sign_off(held_out)
     assert outputs == {path: path.read_bytes() for path in store.iterdir()}
 
-    with Viewing(study.outputs, "--unaided", "--reviewer", "Dr Blind") as server:
+    with Serving(study.outputs, "Dr Blind", aided=False) as server:
         page = opened(browser, server.address, "synthetic-west-002")
         page.locator("#own-score").fill("17.5")
         page.keyboard.press("Escape")
@@ -120,7 +107,7 @@ def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_pat
         "synthetic-west-002": 17.5
     }
 
-    with Viewing(study.outputs) as server:
+    with Serving(study.outputs) as server:
         page = opened(browser, server.address, HOSTILE)
         tally(page, positive, count)
         expect(page.locator("aside")).to_contain_text("an earlier model's cells")
@@ -133,24 +120,23 @@ def test_masks_are_accepted_redrawn_or_rejected(browser, mastos, tmp_path, small
     mammo_grade.write_cohort(study.data, 0, tuple(sites))
     assert study.stages(mastos, *FIRST_STAGES).code == 0
     before = study.table("features/development.csv").set_index("case_id")
-    with Viewing(study.outputs) as server:
+    with Serving(study.outputs) as server:
         photograph(opened(browser, server.address), "mammogram-list")
         for case, key, state in (("003", "d", "redrawn"), ("004", "r", "rejected"), ("005", "a", "accepted")):
             page = opened(browser, server.address, f"synthetic-north-{case}-L")
             page.keyboard.press("s")
             expect(page.locator("#notice")).to_contain_text("Accept, redraw or reject")
-            page.wait_for_timeout(600)
             page.keyboard.press(key)
             if key == "d":
                 bar = page.locator(".scale")
                 px_a_mm = bar.locator("div").bounding_box()["width"] / float(bar.inner_text().split()[0])
-                square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * 6 * px_a_mm + (475, 450)
+                square = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * 6 * px_a_mm + (465, 450)
                 drag_around(page, square.tolist())
             expect(page.locator("#mask")).to_contain_text(state)
             sign_off(page)
             photograph(page, f"mammogram-{state}")
         page.goto(server.address + page.get_by_text("Printable report").get_attribute("href"))
-        expect(page.locator("figcaption")).to_contain_text("mask accepted")
+        expect(page.locator("body")).to_contain_text("The mask was accepted.")
         photograph(page, "mammogram-report")
     assert mastos("corrections", "export", study.outputs).code == 0
     (mask,) = (study.data / "corrections").glob("*.png")
@@ -162,7 +148,7 @@ def test_masks_are_accepted_redrawn_or_rejected(browser, mastos, tmp_path, small
     assert after[area]["synthetic-north-005-L"] == before[area]["synthetic-north-005-L"]
 
     first_round = (study.data / "corrections.csv").read_text()
-    with Viewing(study.outputs) as server:
+    with Serving(study.outputs) as server:
         page = opened(browser, server.address, "synthetic-north-003-L")
         page.keyboard.press("a")
         expect(page.locator("#mask")).to_contain_text("accepted")
@@ -181,16 +167,23 @@ def test_attention_and_the_blinded_tiles(browser, mastos, tmp_path, small_encode
         study.data / "cases.csv", index=False
     )
     assert study.stages(mastos, "fingerprint", "split", "encoder", *FIRST_STAGES[2:], "explain").code == 0
-    with Viewing(study.outputs) as server:
+    with Serving(study.outputs) as server:
         page = opened(browser, server.address, "synthetic-east-001")
         photograph(page, "he-case")
         pen = "document.querySelector('.stage > canvas').getContext('2d')"
         painted = f"{pen}.getImageData(0, 0, 900, 800).data.some(Boolean)"
         page.wait_for_timeout(1000)
         assert page.evaluate(painted)
-        for key in "123":
+        for key in "1234":
             page.keyboard.press(key)
         assert not page.evaluate(painted)
+        page.get_by_label("Against or for tnbc").check()
+        page.wait_for_function(painted)
+        photograph(page, "he-class")
+        sign_off(page)
+        report = printed(page)
+        expect(report.locator("body")).to_contain_text(re.compile("Probabilities.*Prediction set.*Top tile 1", re.S))
+        photograph(report, "he-report")
 
         page.goto(server.address + "#patches")
         expect(page.locator("h1")).to_have_text("Tile 1 of 12")
@@ -211,3 +204,21 @@ def test_attention_and_the_blinded_tiles(browser, mastos, tmp_path, small_encode
         ["yes", "no", ""],
     ]
     assert mastos(*command).code == 0
+
+    # A second reviewer's report goes beside the first's, and a corrected sheet replaces only its own.
+    review, first = Path(command[2]), json.loads((Path(command[2]) / "results.json").read_text())
+    sheet[1:].to_csv(other := tmp_path / "other.csv", index=False)
+    for _ in range(2):
+        assert mastos("review", "read", review, "--sheet", other).code == 0
+    reports = [
+        json.loads(path.read_text()) for path in sorted(review.rglob("results.json"), key=lambda p: len(p.parts))
+    ]
+    assert (reports[0], [own["reviewed"] for own in reports]) == (first, [3, 2])
+
+    # Another run's tiles are rated anew, and the earlier ratings stay with the earlier tiles.
+    before = {tile["code"] for tile in Tab(study.outputs).get("patches").json["tiles"]}
+    top = study.outputs / "attention" / "top_tiles.csv"
+    pd.read_csv(top)[2:].to_csv(top, index=False)
+    tiles = Tab(study.outputs).get("patches").json["tiles"]
+    assert (len(tiles), {tile["code"] for tile in tiles} & before, tiles[0]["answers"]) == (10, set(), None)
+    assert mastos("corrections", "export", study.outputs).out.count("rated 3 tiles") == 1

@@ -1,6 +1,7 @@
 """The server, the journal and the export, without a browser. Synthetic slides."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
@@ -10,26 +11,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.nuclei.annotations import read_annotations
-from mastos.pathology.ki67.nuclei.cells import Cells
-from mastos.pathology.ki67.review.counts import Corrected
 from mastos.pathology.slides.opening import open_slide
-from mastos.view.journal import Event, Reviewer
+from tests.support.bundles import V1
 from tests.support.nuclei import planted, points
 from tests.support.slides import outline, write_geojson, write_leica, write_svs
 from tests.support.studies import Study
-from tests.support.viewer import Tab
+from tests.support.viewer import HERE, Tab, counted, ring, with_a_control
 
 PIXELS, CENTRES, POSITIVE = planted(300, 200)
-
-
-def ring(left, top, right, bottom):
-    return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
 
 @pytest.fixture
@@ -94,19 +86,24 @@ def test_an_unaided_reviewer_gets_nothing_of_the_models(results):
     Tab(results).sign(comment="about 30%")
     tab = Tab(results, "Other", aided=False)
     assert not {"prediction", "value", "margin", "doubt", "flags"} & {*tab.now, *tab.get("cases").json[0]}
-    assert (tab.now["signed"], tab.now["state"], set(tab.now["tally"].values())) == (None, "to review", {0})
+    assert (tab.now["signed"], tab.now["state"], tab.now["tally"]["cells"]) == (None, "to review", 0)
+    assert (tab.account["facts"], tab.now["history"], len(tab.session["overlays"])) == ([], [], 1)
     assert tab.of_picture("cells?right=999&bottom=999").json["cell"] == []
-    assert [tab.of_picture(f"layers/{name}").status_code for name in ("tumour", "hot_spot")] == [404, 404]
+    assert [tab.of_picture(f"layers/{name}").status_code for name in ("tumour", "hot_spot", "quality")] == [404] * 3
     assert tab.get(f"cases/{tab.case}/report").status_code == 422
 
 
 def test_two_servers_lose_no_edit_and_a_repeated_one_counts_once(results):
     tabs = [Tab(results), Tab(results, "Other")]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: tabs[n % 2].send("add", f"edit-{n // 2:04}", x=n // 2, y=3, positive=True), range(40)))
+        list(
+            pool.map(
+                lambda n: tabs[n % 2].send("add", f"edit-{n // 2:04}", x=n // 2 * 26, y=3, positive=True), range(40)
+            )
+        )
     assert [tab.now["tally"]["cells"] for tab in tabs] == [len(CENTRES) + 20] * 2
     seen = tabs[0].now["revision"]
-    tabs[1].send("add", x=5, y=5, positive=False)
+    tabs[1].do("add", x=3, y=30, positive=False)
     assert "a later correction" in tabs[0].send("sign", revision=seen).text
     tabs[0].sign()
     tabs[1].send("undo")
@@ -167,7 +164,9 @@ def test_qupaths_corrections_come_back(results, mastos, tmp_path):
     assert Tab(results).now["signed"]["score"] == pytest.approx(100 * POSITIVE.mean(), abs=0.01)
     added = points("Positive", (400, 3), (420, 3))
     edited = write_geojson(tmp_path / "a.geojson", *features, added, outline(0, 0, 304, 400, "Ignore*"))
-    assert mastos("corrections", "import", results, edited).code == 0
+    assert "signed off by" in mastos("corrections", "import", results, edited).err
+    assert Tab(results).now["tally"]["cells"] == len(CENTRES)
+    assert mastos("corrections", "import", results, edited, "--overwrite").code == 0
     kept = CENTRES[:, 0] > 304
     assert [Tab(results).now["tally"][name] for name in ("positive", "cells")] == [
         POSITIVE[kept].sum() + 2,
@@ -247,6 +246,7 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
     mastos("predict", "ki67", tmp_path / "cases.csv", "--model", "deconvolution", "--out", tmp_path / "out")
     late = Tab(shutil.copytree(tmp_path / "out", tmp_path / "copy"))
     shutil.rmtree(tmp_path / "copy" / "overlays")
+    late.open(0), late.open(1)
     assert "they have gone" in late.send("sign", revision=0).text
 
     tab = Tab(tmp_path / "out")
@@ -254,9 +254,13 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
     tab.send("add", x=2, y=2, positive=True)
     shutil.rmtree(tmp_path / "out" / "overlays")
     assert "150.svs not opened" in tab.send("sign", revision=tab.now["revision"]).text
-    tab.get(f"cases/{tab.case}/{tab.now['pictures'][1]['key']}/size")
+    tab.open(1)
     tab.sign()
     assert tab.now["signed"]["positive_cells"] + tab.now["signed"]["negative_cells"] == sum(sizes) + 1
+
+    unaided = Tab(tmp_path / "copy", "Other", aided=False)
+    unaided.open(0)
+    assert "150.svs not opened" in unaided.send("sign", revision=0, score=20).text
 
 
 def test_a_region_that_was_excluded_here_holds_for_qupaths_cells(results, mastos):
@@ -265,34 +269,94 @@ def test_a_region_that_was_excluded_here_holds_for_qupaths_cells(results, mastos
     assert Tab(results).now["tally"]["cells"] == (CENTRES[:, 0] > 304).sum()
 
 
-EDITS = st.tuples(
-    st.sampled_from(["add", "positive", "negative", "remove", "exclude", "include", "undo"]), st.integers(0, 19)
-)
+def test_an_import_replaces_no_corrected_cells_unasked(results, mastos):
+    Tab(results).do("add", x=3, y=3, positive=True)
+    done = mastos("corrections", "import", results, *(results / "overlays").glob("*.geojson"))
+    assert (done.code, "cells that Test has corrected" in done.err) == (2, True)
 
 
-@given(st.lists(EDITS, max_size=25))
-def test_following_edit_by_edit_equals_a_plain_replay_of_those_that_stand(edits):
-    model = Counted(Cells.of([(x + 0.5, 1) for x in range(20)], [1, 2] * 10), None, {})
-    state, events, standing = Corrected(model), [], []
-    for number, (kind, x) in enumerate(edits):
-        if kind == "undo" and not standing:
-            continue
-        facts = {"add": {"cells": [[x + 0.25, 1, 1]]}, "undo": {"target": standing and standing[-1][0]}}.get(
-            kind, {"cell": x}
-        )
-        facts = {"area": shapely.box(x, 0, x + 4, 2).wkt} if kind in ("exclude", "include") else facts
-        standing = standing[:-1] if kind == "undo" else [*standing, (str(number), kind, x)]
-        events.append(Event(number, str(number), "", Reviewer("", True), "", "", kind, facts))
-        state.follow(events)
-    cells = [{"x": x + 0.5, "positive": x % 2 == 0} for x in range(20)]
-    for _, kind, x in standing:
-        if kind == "add":
-            cells.append({"x": x + 0.25, "positive": True})
-        cells[x] |= {"remove": {"gone": True}, "positive": {"positive": True}, "negative": {"positive": False}}.get(
-            kind, {}
-        )
-        for cell in cells if kind in ("exclude", "include") else []:
-            cell |= {"out": kind == "exclude"} if x <= cell["x"] <= x + 4 else {}
-    expected = [(cell["x"], cell["positive"]) for cell in cells if not (cell.get("gone") or cell.get("out"))]
-    assert list(zip(state.cells().xy[:, 0], state.cells().positive, strict=True)) == expected
-    assert model.cells.positive.sum() == 10
+def test_an_export_names_what_it_leaves_out_and_keeps_no_stale_file(results, mastos):
+    (tab := Tab(results)).do("check", ring=ring(0, 0, 304, 400))
+    tab.do("add", x=420, y=3, positive=True)
+    assert "1 correction" in tab.account["advice"][0]
+    tab.sign()
+    data = results.parent / "data"
+    assert (
+        "the corrections outside its checked areas (a)" in mastos("corrections", "export", results, "--out", data).out
+    )
+    (data / "corrections" / "mine.geojson").write_text("{}")
+    tab.do("undo")
+    assert "changed since it was signed off (a)" in mastos("corrections", "export", results, "--out", data).out
+    assert [path.name for path in data.rglob("[!.]*.*")] == ["mine.geojson"]
+
+
+def test_an_artefact_is_drawn_and_is_not_trained_on_as_background(tmp_path, mastos):
+    pixels = planted(500, 500)[0].copy()
+    pixels[:, 420:560] = (20, 110, 60)
+    tab = Tab(out := counted(tmp_path, pixels))
+    layer = tab.of_picture("layers/quality").json
+    assert shapely.Polygon(layer["shapes"][0]["rings"][0]).contains(shapely.box(440, 20, 540, 980))
+    assert list(layer["legend"]) == ["pen"]
+    assert "Left out of the slide pen" in tab.sign().report
+    data, table = exported(mastos, out)
+    with open_slide(tmp_path / "a.svs") as opened:
+        marks = read_annotations(opened, data / table["annotations"][0])
+    assert (marks.counted.intersects(shapely.box(440, 0, 540, 1000)), len(marks.cells)) == (False, len(tab.cells))
+
+
+def test_a_withheld_score_shows_only_once_it_is_settled_or_overruled(tmp_path, mastos):
+    pixels, tumour = with_a_control()
+    tab = Tab(out := counted(tmp_path, pixels))
+    assert (tab.now["tally"], tab.account["headline"], tab.account["qualifier"]) == (None, "", "Withheld")
+    assert "Withheld The model withheld its answer: Its pieces of tissue score" in tab.sign().report
+    assert "still withheld" in mastos("corrections", "export", out, "--out", tmp_path / "data").out
+    assert "glass" in tab.send("control", x=500, y=100).text
+    tab.do("exclude", ring=ring(640, 340, 720, 660))
+    assert tab.account["headline"] == ""
+    tab.do("overrule")
+    assert "your reason" in tab.send("sign", revision=tab.now["revision"]).text
+    assert "The reviewer overruled that." in tab.sign(comment="Both are tumour.").report
+    tab.do("undo")
+    tab.do("control", x=800, y=500)
+    assert tab.sign().now["signed"]["score"] == pytest.approx(100 * tumour.mean(), abs=0.005)
+    assert "have settled that" in tab.report
+
+
+def test_a_signed_report_never_changes(tmp_path, mastos):
+    out = counted(tmp_path, PIXELS)
+    (tab := Tab(out)).do("exclude", ring=ring(0, 0, 304, 400))
+    report, account = tab.sign(comment="First.").report, tab.account
+    for said in (*account["warnings"], *map(" ".join, account["facts"]), "Question Ki67", "Region excluded: 1."):
+        assert said in report
+    (file,) = (out / "reviews" / "reports").iterdir()
+    stored = file.read_bytes()
+    again = ("--model", V1 / "ki67" / "model", "--out", out, "--overwrite")
+    assert mastos("predict", "ki67", tmp_path / "a.svs", *again).code == 0
+    assert (later := Tab(out)).report == report
+    assert later.account["facts"] == account["facts"]
+    assert "a later prediction" in later.send("sign", revision=tab.now["revision"], answer=tab.now["answer"]).text
+    later.do("add", x=420, y=3, positive=True)
+    assert later.report == report
+    assert f"Replaces the sign-off by Test on {file.stem[2:12]}: {account['headline']}" in later.sign().report
+    assert file.read_bytes() == stored
+
+
+def test_a_sign_off_follows_its_tabs_own_edits_unless_one_was_refused_or_is_unseen(results):
+    tab = Tab(results)
+    tab.send("add", "the-first", x=3, y=3, positive=True)
+    tab.send("add", "a-double-of-it", x=4, y=3, positive=True)
+    assert "was refused" in tab.send("sign", revision=0, after=["the-first", "a-double-of-it"]).text
+    tab.do("sign", revision=0, after=["the-first"])
+    assert tab.now["state"] == "signed off"
+    tab.do("include", ring=ring(0, 0, 99, 99))
+    assert "only just added" in tab.send("sign", revision=0).text
+
+
+def test_every_error_is_a_sentence(results, monkeypatch):
+    tab = Tab(results)
+    monkeypatch.setattr("mastos.view.listing._history", lambda *_: 1 / 0)
+    answers = [tab.get(path) for path in ("cases/none", f"cases/{tab.case}", "events")]
+    answers += [tab.client.get("/"), tab.client.post("/token/events", data="{", headers=HERE)]
+    answers += [tab.of_picture("tiles/0/0/0?low=nan"), tab.send("undo")]
+    assert [answer.status_code for answer in answers] == [404, 500, 405, 403, 415, 400, 422]
+    assert all(own.mimetype == "text/plain" and re.fullmatch(r"[A-Z][^<>]+\.", own.text) for own in answers)

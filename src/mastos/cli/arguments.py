@@ -15,6 +15,7 @@ OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folde
 Spacing = Annotated[float | None, typer.Option("--spacing-mm", help="Pixel size in mm. Outranks the image's header.")]
 Segment = Annotated[int | None, typer.Option(help="Which label, layer or segment of the mask, if it has several.")]
 HeaderIsWrong = Annotated[bool, typer.Option("--header-is-wrong", help="Use --mpp even against a slide's own scale.")]
+Ki67Cut = Annotated[float, typer.Option(min=1, max=99, help="Luminal B from this Ki-67 on, in %.")]
 Mpp = Annotated[float | None, typer.Option(help="µm per pixel of the images without a scale.")]
 Regions = Annotated[
     list[Path] | None,

@@ -11,6 +11,7 @@ import mastos
 from mastos.cli.arguments import (
     BAD_INPUT,
     HeaderIsWrong,
+    Ki67Cut,
     Mpp,
     Name,
     OutFile,
@@ -31,7 +32,7 @@ def labels(
     table: Annotated[Path, typer.Argument(help="With patient_id, er, pr, her2 and optionally her2_ish, ki67.")],
     rule: Annotated[Rule, typer.Option(help="receptors-only is for cohorts without Ki-67.")],
     out: OutFile,
-    ki67_cut: Annotated[float, typer.Option(min=1, max=99, help="Luminal B from this Ki-67 on, in %.")] = 14,
+    ki67_cut: Ki67Cut = 14,
     ki67: Annotated[Path | None, typer.Option(metavar="CSV", help="Take Ki-67 from ki67's predictions.csv.")] = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -43,6 +43,7 @@ for command in (
     slides.encode,
     inference.predict,
     viewing.view,
+    viewing.patients,
     experiments.compare,
     planning.plan,
     judging.evaluate,

@@ -105,9 +105,11 @@ def read(
     blank_is_no: Annotated[bool, typer.Option("--blank-is-no", help="Only what is present was marked.")] = False,
 ) -> None:
     """Count the reviewed features by subtype, and test their differences."""
-    from mastos.pathology.subtype.patch_review.results import compare_features, write_patch_review
-    from mastos.pathology.subtype.patch_review.sheet import read_review
+    from mastos.pathology.subtype.patch_review.results import compare_features, results_folder, write_patch_review
+    from mastos.pathology.subtype.patch_review.sheet import FOR_REVIEWER, SHEET, read_review
 
+    sheet = sheet or folder / FOR_REVIEWER / SHEET
     result = compare_features(read_review(folder, sheet, blank_is_no))
-    print(write_patch_review(folder, result))
-    print(f"Report: {folder / 'report.html'}")
+    out, name = results_folder(folder, sheet)
+    print(write_patch_review(out, result | {"sheet": name}))
+    print(f"Report: {out / 'report.html'}")

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import mastos
+from mastos.cli.arguments import Ki67Cut, OutFolder
+
 if TYPE_CHECKING:
     from mastos.view.viewer import Viewer
 
@@ -35,16 +38,43 @@ def view(
 ) -> None:
     """Review and correct predictions on their images, in the browser."""
     from mastos.view.server import listen
-    from mastos.view.signatures import first_sight
+    from mastos.view.viewer import DOES_NOT_COUNT
 
     viewer = _viewer(folder, reviewer, not unaided)
     name, mode = viewer.reviewer.name, ", unaided" if unaided else ""
-    if unaided and viewer.reviewer.handle in first_sight(viewer.journal):
-        print(f"{name} has seen this model's output, so their scores will not be exported.")
+    if viewer.is_compromised:
+        print(DOES_NOT_COUNT)
     server, address = listen(viewer, port)
     print(f"{len(viewer.cases)} cases, for {name}{mode}. Ctrl+C ends it.")
     print(f"Corrections are saved in {viewer.source.reviews}\nOpen {address}", flush=True)
     server.serve_forever()
+
+
+def patients(
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULTS...", help="Folders from `mastos predict`, or outputs/<name>.")
+    ],
+    out: OutFolder,
+    receptors: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="With patient_id, site, er, pr, her2, and any ki67 and side.")
+    ] = None,
+    site: Annotated[str, typer.Option(metavar="NAME", help="The site of every row that names none.")] = "",
+    ki67_cut: Ki67Cut = 14,
+) -> None:
+    """Write one printable page a patient, with the results of every task."""
+    from mastos.report.wording import counted
+    from mastos.view.patients.pages import INDEX
+
+    breasts = mastos.patients(results, out=out, receptors=receptors, site=site, ki67_cut=ki67_cut)
+    print(f"Wrote {out / INDEX}: {counted(breasts['page'].nunique(), 'patient')}.")
+    print(f"{breasts['signed'].sum()} of their {counted(breasts['results'].sum(), 'result')} are signed.")
+    for column, said in (("disagreements", "whose sources disagree"), ("notes", "with results that are not joined")):
+        if count := breasts["page"][breasts[column] != ""].nunique():
+            print(f"Patients {said}: {count}.")
+    if (breasts["site"] == "").any() and len(results) > 1:
+        print("Results without a site are joined to no others. If they are all of one site, name it with --site.")
+    if (breasts["synthetic"] == "true").any():
+        print("These rest on synthetic data, and are marked so. They say nothing about patients.")
 
 
 @corrections.command()
@@ -66,11 +96,14 @@ def import_(
     files: Annotated[list[Path], typer.Argument(metavar="GEOJSON...", help="Each named after its slide.")],
     case: Annotated[str | None, typer.Option(help="Its case, where the name does not say.")] = None,
     reviewer: Name = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a sign-off, or cells that were corrected before.")
+    ] = False,
 ) -> None:
     """Take Ki67 counts that were corrected in QuPath, and sign them off."""
     viewer = _viewer(folder, reviewer)
     for path in files:
-        print(f"{path}: {viewer.import_file(path, case)}.")
+        print(f"{path}: {viewer.import_file(path, case, overwrite)}.")
 
 
 @corrections.command()

@@ -57,26 +57,38 @@ def labels(
         raise bad_input(f"the rule {ST_GALLEN} or {RECEPTORS_ONLY}", repr(rule), "Correct it.")
     if rule == RECEPTORS_ONLY and (ki67_cut != KI67_CUT or ki67 is not None):
         raise bad_input(f"no Ki-67 under {rule}, which does not use it", "--ki67 or --ki67-cut", "Remove it.")
-    if not 1 <= ki67_cut <= 99:
-        raise bad_input("a Ki-67 cut-off from 1 to 99%", f"{ki67_cut:g}", "Give it in percent.")
+    require_cut(ki67_cut)
     with as_file(receptors, "receptors") as path, as_file(ki67, "ki67") as scores:
         return _label_table(path, rule, ki67_cut, scores)
 
 
-def _label_table(path: Path, rule: str, ki67_cut: float, scores: Path | None) -> pd.DataFrame:
-    table = read_table(path, ("patient_id", "er", "pr", "her2"))
-    ids, uses_ki67 = table.frame["patient_id"], rule == ST_GALLEN
+def require_cut(ki67_cut: float) -> None:
+    """Refuse a Ki-67 cut-off that is no percentage."""
+    if not 1 <= ki67_cut <= 99:
+        raise bad_input("a Ki-67 cut-off from 1 to 99%", f"{ki67_cut:g}", "Give it in percent.")
+
+
+def receptor_rows(table: Table, uses_ki67: bool) -> pd.DataFrame:
+    """Return each row's `patient_id`, `site` and `synthetic`, with what `read_receptors` makes of its results."""
+    ids = table.frame["patient_id"]
     problems = [*table.problems(ids[ids == ""], "patient_id", "an ID", "Fill it in.")]
     problems += one_spelling(table, "site") if "site" in table.frame else []
     patients = ids.to_frame().assign(site=table.frame.get("site", ""), synthetic=is_synthetic(table, problems))
-    patients = patients.join(read_receptors(table, uses_ki67 and not scores, problems))
+    patients = patients.join(read_receptors(table, uses_ki67, problems))
     raise_all(problems)
+    return patients
 
+
+def _label_table(path: Path, rule: str, ki67_cut: float, scores: Path | None) -> pd.DataFrame:
+    table, uses_ki67 = read_table(path, ("patient_id", "er", "pr", "her2")), rule == ST_GALLEN
+    patients = receptor_rows(table, uses_ki67 and not scores)
     name = f"{rule}-ki67-{ki67_cut:g}" if uses_ki67 and ki67_cut != KI67_CUT else rule
     if scores:
         scored = read_table(scores, ("patient_id", "score"))
         patients = _with_scores(patients, table, scored)
-        name += "-model-scored-hot-spot" if (scored.text("scored_by") == "hot_spot").any() else "-model-scored"
+        name += "-model-scored"
+        for way in sorted(set(scored.text("scored_by")) & {"hot_spot", "weighted"}):
+            name += f"-{way.replace('_', '-')}"
         if scored.text("counted").str.startswith("all").any():
             name += "-all-nuclei"
     answers: dict[tuple[str, str], set[tuple[str, str]]] = {}

@@ -13,7 +13,7 @@ from mastos.core.methods import Methods
 from mastos.mammography import pages
 from mastos.mammography.inputs import BOX, NUMBERS, SEED, read_lesions
 from mastos.mammography.settings import ClassifierSettings, GradeParams, Params
-from mastos.study.store import PAGE, Inputs
+from mastos.study.store import PAGE, Inputs, Row
 from mastos.study.task import DEFAULTS, CrossSite, Fitted, Option, Task
 from mastos.study.workspace import Workspace
 
@@ -120,6 +120,11 @@ class MammoSubtype(Task[Params, "Features"]):
             "Held-out explanations": workspace.output("explanations", "external", pages.EXPLANATIONS),
             "Development explanations": workspace.output("explanations", "development", pages.EXPLANATIONS),
         }
+
+    def side_of(self, row: Row) -> str:
+        from mastos.mammography.images.dicom import stated_side
+
+        return stated_side(Path(row["file"])) if row.get("file") else ""
 
     def viewer(self) -> Any:
         from mastos.mammography.viewer import MammogramViewer

@@ -1,6 +1,7 @@
 """Reviewing mammograms in `mastos view`: each lesion's mask is accepted, redrawn or rejected."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,44 +15,38 @@ from mastos.cohort.tables import read_stored
 from mastos.core.arrays import Bools
 from mastos.core.errors import bad_input
 from mastos.core.files import atomic
-from mastos.mammography.images.mammogram import read_mammogram
-from mastos.mammography.inputs import lesion_arguments
-from mastos.mammography.lesions.patch import Patch
-from mastos.mammography.lesions.pictures import draw_overlay
+from mastos.mammography.film import AROUND_MM, Film
 from mastos.mammography.pages import grad_cam_name
 from mastos.study.corrections import REJECTED
 from mastos.study.store import WITHHELD
-from mastos.view.edits import Area, Request, Sign
-from mastos.view.images import Layer, TiledImage, cut, mask_layer, picture_layer
+from mastos.view.accounts import Account
+from mastos.view.edits import Area, Correction, Sign
+from mastos.view.exporting import Exported
+from mastos.view.images import Layer, Overlay, mask_shapes, picture_layer, shape
 from mastos.view.journal import Event, Reviewer, standing
 from mastos.view.sources import Case, Picture, Source, paired
-from mastos.view.viewer import Facts, Layers, Viewer
+from mastos.view.viewer import Facts, Viewer
 
 _MASK = ".mask.png"
-_STATES = {"accept": "accepted", "redraw": "redrawn", "reject": "rejected"}
-
-
-class Film(TiledImage):
-    """A mammogram as its viewer shows it, less the brightest few pixels, which are most often a marker."""
-
-    def __init__(self, path: Path, row: dict[str, str]) -> None:
-        image = read_mammogram(path, lesion_arguments(row)["spacing_mm"])
-        brightest = np.percentile(image.pixels[::4, ::4], 99.99) or 1
-        self.grey = Image.fromarray((255 * (image.pixels / brightest).clip(0, 1)).astype(np.uint8))
-        self.spacing_mm, self.has_burned_in_text = image.spacing_mm, image.source.has_burned_in_text
-        self.size, self.mpp = self.grey.size, 1000 * self.spacing_mm[1]
-
-    def read(self, corner: tuple[int, int], size: tuple[int, int], scale: int) -> Image.Image:
-        return cut(self.grey, corner, size, scale)
+_STATES = {"accept": "accepted", "redraw": "redrawn", "reject": "rejected", "restore": ""}
+_UNREADABLE = "unreadable"
+_OUTDATED = "The prediction is from the masks as they were before this review."
+_PRINTED_PX, _SMALL_PX = 800, 512
+# An outline's area over the square of its girth. A circle has 0.08, and a box ten times as long as wide has this.
+_THINNEST = 0.02
 
 
 class MammogramViewer(Viewer[Film]):
     """Shows each lesion's mask and Grad-CAM, and exports the masks that were redrawn, rejected or vouched for."""
 
     kind = "mammogram"
-    corrections = (*_STATES, "undo")
+    corrections: ClassVar = {
+        "accept": "Mask accepted",
+        "redraw": "Mask redrawn",
+        "reject": "Mask rejected",
+        "restore": "The model's mask restored",
+    }
     pinned = (_MASK,)
-    report_template = "mastos.mammography:case_report.html"
 
     def __init__(self, source: Source, reviewer: Reviewer) -> None:
         self._unvouched: set[str] = set()
@@ -62,10 +57,13 @@ class MammogramViewer(Viewer[Film]):
         store, features = self.source.task_output("lesions", cohort), self.source.output("features", f"{cohort}.csv")
         listed = read_stored(features if self.source.study else store / "lesions.csv")
         listed = listed[listed["variant"] == "0"] if "variant" in listed else listed
-        pictures = []
-        for row, lesion in paired(rows, listed, store):
+        pictures, lesions = [], rows.groupby(["case_id", "file"])
+        for (row, lesion), number, count in zip(
+            paired(rows, listed, store), lesions.cumcount(), lesions["file"].transform("size"), strict=True
+        ):
             stem = store / lesion["overlay"].removesuffix(".png") if lesion["overlay"] else None
-            pictures.append(Picture(row, Path(row["file"]).name, stem))
+            name = Path(row["file"]).name + (f", lesion {number + 1}" if count > 1 else "")
+            pictures.append(Picture(row, name, stem))
             if lesion["status"] == WITHHELD and not row.get("mask"):
                 self._unvouched.add(pictures[-1].key)
         return pictures
@@ -73,20 +71,40 @@ class MammogramViewer(Viewer[Film]):
     def open_image(self, picture: Picture) -> Film:
         return Film(self.source.file_of(picture), picture.row)
 
-    def layers(self) -> Layers:
-        return {"mask": lambda _, picture: mask_layer(self._mask(picture), 1), "grad_cam": self._grad_cam}
+    def about(self, picture: Picture) -> Facts:
+        """Add the windows to choose from, and the box that the lesion is first shown in."""
+        film, mask = self.opened(picture), self._mask(picture)
+        box = film.around(mask) if mask is not None and mask.any() else None
+        windows = {"breast": film.window, "lesion": film.window_of(box) if box else film.window}
+        return super().about(picture) | {"box": box, "windows": windows}
+
+    def overlays(self) -> dict[str, Overlay]:
+        own = {"mask": Overlay("Mask", ("#f0e442",), self._outlines, changes=True)}
+        heat = {"grad_cam": Overlay("Grad-CAM", ("#0d0887", "#cc4778", "#f0f921"), self._grad_cam)}
+        return own | heat if self.reviewer.aided else own
+
+    def _model_mask(self, picture: Picture) -> Bools | None:
+        return np.asarray(Image.open(path)) > 0 if (path := self.model_file(picture, _MASK)) else None
 
     def _mask(self, picture: Picture) -> Bools | None:
-        model, drawn = self.model_file(picture, _MASK), _last_drawn(self.events(picture.key))
-        if drawn:
-            return _filled(drawn)
-        return np.asarray(Image.open(model)) > 0 if model else None
+        model, drawn = self._model_mask(picture), _last_drawn(self.events(picture.key))
+        return _filled(drawn) if drawn else model
+
+    def _outlines(self, _: Case, picture: Picture) -> Layer:
+        """Return the mask. Under one that was redrawn, the model's stays in view."""
+        if not (drawn := _last_drawn(self.events(picture.key))):
+            return {"shapes": mask_shapes(self._model_mask(picture), 1)}
+        model = mask_shapes(self._model_mask(picture), 1, colour="#56b4e9", dash=[4, 4])
+        return {"shapes": [*model, shape(drawn.area)], "legend": {"the model's": "#56b4e9"} if model else {}}
+
+    def _grad_cam_file(self, case: Case, picture: Picture, suffix: str) -> Path | None:
+        if not (self.reviewer.aided and picture.stem):
+            return None
+        name = grad_cam_name(picture.row["case_id"], picture.stem.name.rpartition("-")[2], suffix)
+        return path if (path := self.source.output("explanations", case.cohort) / name).exists() else None
 
     def _grad_cam(self, case: Case, picture: Picture) -> Layer:
-        if not (mask := picture.output(_MASK)):
-            return {}
-        name = grad_cam_name(picture.row["case_id"], mask.name.removesuffix(_MASK).rpartition("-")[2], ".png")
-        if not (path := self.source.output("explanations", case.cohort) / name).exists():
+        if not ((mask := picture.output(_MASK)) and (path := self._grad_cam_file(case, picture, ".png"))):
             return {}
         with Image.open(path) as stored:
             reach = float(stored.info["side_mm"]) / 2 / np.array(self.opened(picture).spacing_mm)
@@ -95,11 +113,18 @@ class MammogramViewer(Viewer[Film]):
         top, left = np.argwhere(np.asarray(Image.open(mask))).mean(axis=0) + 0.5 - reach
         return picture_layer(Image.fromarray(colours), (left, top, 2 * reach[1], 2 * reach[0]), smooth=True)
 
-    def draw(self, picture: Picture, path: Path, synthetic: bool) -> None:
-        if (mask := self._mask(picture)) is not None:
-            film = self.opened(picture)
-            whole = Patch(np.asarray(film.grey) / 255, mask, film.spacing_mm[1])
-            draw_overlay(whole.blanked() if film.has_burned_in_text else whole).save(path)
+    def figures(self, case: Case, picture: Picture) -> dict[str, Image.Image]:
+        if self.why_unreadable(picture):
+            return {}
+        film, mask, figures = self.opened(picture), self._mask(picture), {}
+        if mask is not None and mask.any():
+            box, caption = film.around(mask), f"The lesion, with {AROUND_MM} mm around it."
+            figures[caption] = film.picture(mask, box, film.window_of(box), _PRINTED_PX)
+        outlined = np.zeros(film.size[::-1], bool) if mask is None else mask
+        figures["The whole image."] = film.picture(outlined, (0, 0, *film.size), film.window, _SMALL_PX)
+        if heat := self._grad_cam_file(case, picture, ".jpg"):
+            figures["What the network saw, and its Grad-CAM."] = Image.open(heat)
+        return figures
 
     def details(self, case: Case) -> Facts:
         details = super().details(case)
@@ -110,39 +135,58 @@ class MammogramViewer(Viewer[Film]):
         state = _STATES[events[-1].kind] if (events := standing(self.events(key))) else ""
         return "redrawn" if state == "accepted" and _last_drawn(events) else state
 
-    def correct(self, picture: Picture, request: Request) -> tuple[Facts, str]:
-        edit, size = request.edit, self.opened(picture).size
+    def note_on(self, picture: Picture) -> str:
+        return f"The mask was {state}." if (state := self._state(picture.key)) else ""
+
+    def account(self, case: Case) -> Account:
+        account, states = super().account(case), {self._state(picture.key) for picture in case.pictures}
+        return account.adding({}, _OUTDATED if account.headline and states & {"redrawn", "rejected"} else "")
+
+    def correct(self, case: Case, picture: Picture, edit: Correction) -> tuple[Facts, str]:
+        drawn = _last_drawn(self.events(picture.key))
         if isinstance(edit, Area):
-            return {"area": shapely.to_wkt(edit.within(size), 2), "size": size}, ""
-        if edit.kind == "accept" and not (picture.stem or _last_drawn(self.events(picture.key))):
-            raise bad_input("a mask to accept", "none", "Draw one.")
-        return super().correct(picture, request)
+            area = edit.within(size := self.opened(picture).size)
+            if area.area < _THINNEST * area.convex_hull.length**2:
+                raise bad_input("an outline around the lesion", "a sliver", "Drag all the way around it.")
+            return {"area": shapely.to_wkt(area, 2), "size": size}, ""
+        if edit.kind == "accept" and (self.why_unreadable(picture) or not (picture.stem or drawn)):
+            raise bad_input("a mask to accept", "none on the screen", "Draw one, or reject the image.")
+        if edit.kind == "restore" and not (picture.stem and drawn):
+            raise bad_input("a redrawn mask, and the model's", "not both", "There is nothing to restore.")
+        return {}, "This is the model's mask. Accept it, or reject it." if edit.kind == "restore" else ""
 
-    def sign_off(self, case: Case, sign: Sign) -> Facts:
-        facts = super().sign_off(case, sign) | {"masks": {own.key: self._state(own.key) for own in case.pictures}}
-        if not all(facts["masks"].values()):
-            raise bad_input("a decision on every image's mask", "an open one", "Accept, redraw or reject it.")
-        return facts | {"vouched_for": sorted(self._unvouched & facts["masks"].keys())}
+    def sign_off(self, case: Case, sign: Sign) -> tuple[Facts, Account]:
+        masks = {}
+        for picture in case.pictures:
+            masks[picture.key] = self._state(picture.key) or (_UNREADABLE if self.why_unreadable(picture) else "")
+            if not masks[picture.key]:
+                expected, found = "a decision on every image's mask", f"none on {picture.name}"
+                raise bad_input(expected, found, "Accept, redraw or reject it.")
+        return {"masks": masks, "vouched_for": sorted(self._unvouched & masks.keys())}, self.account(case)
 
-    def export_image(self, sign: Event, key: str, events: list[Event], out: Path, name: str) -> dict[str, str]:
+    def export_image(self, sign: Event, key: str, events: list[Event], out: Path, name: str) -> Exported:
+        if sign.facts["masks"][key] == _UNREADABLE:
+            return Exported(left_out="an image that could not be read")
         if sign.facts["masks"][key] == "rejected":
-            return {"exclude_reason": REJECTED, "mask": ""}
+            return Exported({"exclude_reason": REJECTED, "mask": ""})
         if drawn := _last_drawn(events):
             mask = _filled(drawn)
         elif key in sign.facts.get("vouched_for", ()):
             mask = np.asarray(Image.open(self.copies / f"{key}{_MASK}")) > 0
         else:
-            return {}
+            return Exported()
         notes = PngInfo()
         if sign.by.aided:
             notes.add_text("Comment", ASSISTED)
         with atomic(out / f"{name}.png") as temporary:
             Image.fromarray(mask).save(temporary, pnginfo=notes)
-        return {"mask": f"{name}.png", "exclude_reason": ""}
+        return Exported({"mask": f"{name}.png", "exclude_reason": ""})
 
 
 def _last_drawn(events: list[Event]) -> Event | None:
-    return next((event for event in reversed(standing(events)) if event.kind == "redraw"), None)
+    """Return the drawing that stands in for the model's mask, if one does."""
+    last = next((event for event in reversed(standing(events)) if event.kind in ("redraw", "restore")), None)
+    return last if last and last.kind == "redraw" else None
 
 
 def _filled(drawn: Event) -> Bools:

@@ -1,20 +1,31 @@
 """Corrections from a review, on their way into a study. What was made with the model in view never judges a model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mastos.cohort.files import content_hashes, is_assisted, locate, missing_files, tissue_hash, tissue_hashes
+from mastos.cohort.files import is_assisted, locate, missing_files, tissue_hashes, with_hashes
 from mastos.cohort.tables import Table, read_table
 from mastos.core.errors import Problem, raise_all
+from mastos.core.hashing import hash_value
+from mastos.report.scores import number_in
 from mastos.study.study import Endpoint
 
 TABLE, FOLDER = "corrections.csv", "corrections"
+FILES = {"annotations": ".geojson", "mask": ".png"}
+"""The columns of the table that name a file in the folder, with its suffix."""
 REJECTED = "mask rejected in review"
 _MARKS = ("annotations", "tumour_mask", "mask", "region")
+_PLACE = ("mask_segment", "box_x", "box_y", "box_width", "box_height", "seed_x", "seed_y")
+
+
+def lesion_of(row: Mapping[str, Any]) -> str:
+    """Return a name for the lesion that a row marks, which tells it from others on its image. A slide has none."""
+    mask, place = row.get("mask_sha256", ""), [number_in(row, column) for column in _PLACE]
+    return hash_value([mask, place])[:12] if mask or any(number is not None for number in place) else ""
 
 
 def assisted_truth(table: Table, rows: pd.DataFrame, external: pd.Series) -> Iterator[Problem]:
@@ -33,18 +44,16 @@ def with_corrections(endpoint: Endpoint, rows: pd.DataFrame, external: pd.Series
     if not (endpoint.data / TABLE).exists() or "file" not in rows:
         return rows
     table = read_table(endpoint.data / TABLE, ("case_id", "file_sha256", "signed"))
-    raise_all([*missing_files(table, "annotations"), *missing_files(table, "mask")])
-    stated = table.frame.assign(**{column: locate(table, column) for column in ("annotations", "mask")})
-    hashes = pd.Series(content_hashes(list(map(Path, rows["file"])), endpoint.hash_memo), rows.index, dtype=str)
-    given, unused, hashes = rows.copy(), 0, tissue_hashes(rows.assign(file_sha256=hashes))
+    raise_all(problem for column in FILES for problem in missing_files(table, column))
+    stated = table.frame.assign(**{column: locate(table, column) for column in FILES}, lesion=table.text("lesion"))
+    given, unused = with_hashes(rows, rows.columns.intersection(["file", "mask"]).tolist(), endpoint.hash_memo), 0
+    given_hashes, stated_hashes = tissue_hashes(given), tissue_hashes(stated)
     # The newest wins, where two reviews have one image.
-    for entry in stated.sort_values("signed", kind="stable").to_dict("records"):
-        own = rows.index[hashes == tissue_hash(entry)]
-        if "mask" in rows and len(own) > 1:
-            # A mammogram may show two lesions.
-            own = own[rows["case_id"][own] == entry["case_id"]]
-            own = own[: int(len(own) == 1)]
-        fitting = {index: _fitting(given.loc[index], entry, bool(external[index])) for index in own}
+    for number, entry in stated.sort_values("signed", kind="stable").iterrows():
+        own = given[given_hashes == stated_hashes[number]]
+        if "mask" in rows:
+            own = _same_lesion(own, entry, stated[stated_hashes == stated_hashes[number]])
+        fitting = {index: _fitting(row, entry, bool(external[index])) for index, row in own.iterrows()}
         for index, columns in fitting.items():
             for column, value in columns.items():
                 rows[column] = rows.get(column, "")
@@ -58,7 +67,20 @@ def with_corrections(endpoint: Endpoint, rows: pd.DataFrame, external: pd.Series
     return rows
 
 
-def _fitting(row: pd.Series, entry: dict[str, str], held_out: bool) -> dict[str, Any]:
+def _same_lesion(rows: pd.DataFrame, entry: pd.Series, entries: pd.DataFrame) -> pd.DataFrame:
+    """Return which of a mammogram's rows an entry corrects. `entries` are all those about that mammogram.
+
+    If no row marks the lesion as it was reviewed, it is the only row of the image or else of the case, provided that
+    no other lesion of that was reviewed.
+    """
+    if any(exact := [lesion_of(row) == entry["lesion"] for row in rows.to_dict("records")]):
+        return rows[exact]
+    if len(rows) > 1:
+        rows, entries = (own[own["case_id"] == entry["case_id"]] for own in (rows, entries))
+    return rows if len(rows) == entries["lesion"].nunique() == 1 else rows[:0]
+
+
+def _fitting(row: pd.Series, entry: pd.Series, held_out: bool) -> dict[str, Any]:
     """Return the part of a correction that may go into its row. The table's own marks and scores stay."""
     free = {column: value for column, value in entry.items() if value and not row.get(column)}
     taken: dict[str, Any] = {column: value for column, value in free.items() if column.startswith("reader_")}

@@ -20,7 +20,7 @@ from mastos.core.bundle import Bundle, Card, Question
 from mastos.core.curves import Curve
 from mastos.core.errors import MachineError, Problem, bad_input, raise_all
 from mastos.core.methods import Methods
-from mastos.study.store import OK, Entry, Extractor, Inputs
+from mastos.study.store import OK, Entry, Extractor, Inputs, Row
 from mastos.study.workspace import Params, Workspace
 
 DEFAULTS = Path(__file__).with_name("defaults")
@@ -188,6 +188,8 @@ class Task(ABC, Generic[Params, Result]):
     served: ClassVar[tuple[str, ...]] = ()
     cutoffs: ClassVar[tuple[float, ...]] = ()
     """The scores at which a decision changes. A scorer's answer says which of them its error spans."""
+    marker: ClassVar[str] = ""
+    """The column of a receptor table that its score stands for, such as `ki67`."""
     tolerance: ClassVar[float] = 2e-4
     """How far its predictions may differ on another processor."""
 
@@ -340,6 +342,10 @@ class Task(ABC, Generic[Params, Result]):
     def remarks(self, predictions: pd.DataFrame) -> list[str]:
         """Return what a user of `mastos predict` should be told about these predictions."""
         return []
+
+    def side_of(self, row: Row) -> str:
+        """Return the breast that the header of a row's image names, such as `L`, or an empty string."""
+        return ""
 
     def viewer(self) -> Any:
         """Return its subclass of `mastos.view.viewer.Viewer`, or None if `mastos view` cannot show it."""

@@ -19,6 +19,23 @@ class AddCell(Settings):
     x: Place
     y: Place
     positive: bool
+    field: str = Field(default="", max_length=32)
+    """In a weighted count, the field that it is counted in."""
+
+
+class Shares(Settings):
+    """For a weighted count, the percentage of the tumour's area at each level. With none, the count ends."""
+
+    kind: Literal["shares"]
+    shares: dict[Literal["negligible", "low", "medium", "high"], Annotated[float, Field(ge=0, le=100)]]
+
+
+class Control(Settings):
+    """A click on the piece of tissue that is a control."""
+
+    kind: Literal["control"]
+    x: Place
+    y: Place
 
 
 class ChangeCell(Settings):
@@ -36,10 +53,10 @@ class Area(Settings):
     kind: Literal["exclude", "include", "check", "redraw"]
     ring: list[tuple[Place, Place]] = Field(min_length=3, max_length=20_000)
 
-    def within(self, size: tuple[int, int]) -> BaseGeometry:
-        """Return all that the ring goes around on an image of this size. A hand's loop may cross itself."""
+    def within(self, size: tuple[int, int], limit: BaseGeometry | None = None) -> BaseGeometry:
+        """Return all that the ring goes around on an image of this size, within any limit. It may cross itself."""
         area = shapely.make_valid(shapely.Polygon(self.ring), method="structure") & shapely.box(0, 0, *size)
-        if area.area < 9:
+        if (area := area if limit is None else area & limit).area < 9:
             raise bad_input("an area on the image", "a line or a point", "Drag around it.")
         return area
 
@@ -47,15 +64,39 @@ class Area(Settings):
 class Plain(Settings):
     """An edit that has no details."""
 
-    kind: Literal["accept", "reject", "undo"]
+    kind: Literal["accept", "reject", "restore", "overrule"]
 
 
-class Sign(Settings):
-    """The sign-off of a case, at the revision that was on the screen."""
+class Undo(Settings):
+    """The undoing of the edit whose ID is `target`, or else of the last one from the same tab."""
+
+    kind: Literal["undo"]
+    target: str = ""
+
+
+class Typed(Settings):
+    """What a reviewer typed. It takes the place of the tab's earlier drafts, and of those with these IDs."""
+
+    comment: str = Field(default="", max_length=5000)
+    replaces: tuple[str, ...] = ()
+
+
+class Draft(Typed):
+    """Text that is not signed yet. The score is as far as it was typed."""
+
+    kind: Literal["draft"]
+    score: str = Field(default="", max_length=20)
+
+
+class Sign(Typed):
+    """The sign-off of a case, with what was on the screen."""
 
     kind: Literal["sign"]
     revision: NonNegativeInt
-    comment: str = Field(default="", max_length=5000)
+    after: tuple[str, ...] = ()
+    """The IDs of the tab's own edits that were still on their way."""
+    answer: str = ""
+    """The `answer_key` of the case."""
     score: float | None = Field(default=None, ge=0, le=100)
 
 
@@ -73,6 +114,9 @@ class Rating(Settings):
     answers: dict[str, bool]
 
 
+Correction = AddCell | ChangeCell | Area | Shares | Control | Plain
+
+
 class Request(Settings):
     """One edit, with an ID that lets the browser send it again."""
 
@@ -80,4 +124,4 @@ class Request(Settings):
     tab: str = Field(max_length=64)
     case: str = ""
     subject: str
-    edit: AddCell | ChangeCell | Area | Plain | Sign | Spent | Rating = Field(discriminator="kind")
+    edit: Correction | Undo | Draft | Sign | Spent | Rating = Field(discriminator="kind")

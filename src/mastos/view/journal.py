@@ -6,17 +6,21 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from mastos.cohort.names import bare
 from mastos.core.errors import MachineError, bad_input
 from mastos.core.unversioned import private_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 has the table of version 1, with kinds of event that an earlier Mastos would pass over."""
+FILE = "journal.sqlite"
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS events (
     number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, time TEXT NOT NULL, reviewer TEXT NOT NULL,
@@ -33,13 +37,13 @@ PRAGMA user_version = {FORMAT_VERSION};
 class Reviewer:
     """Who is reviewing. They are `aided` if the model's output is in view."""
 
-    name: str
+    name: str = field(compare=False)
     aided: bool
+    handle: str = field(init=False)
+    """The name without case or punctuation, so that Dr Z and dr. z are one reader."""
 
-    @property
-    def handle(self) -> str:
-        """The name without case or punctuation, so that Dr Z and dr. z are one reader."""
-        return re.sub(r"[\W_]+", "_", self.name.casefold()).strip("_")
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "handle", re.sub(r"[\W_]+", "_", self.name.casefold()).strip("_"))
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Event:
     kind: str
     facts: dict[str, Any]
 
-    @property
+    @cached_property
     def area(self) -> BaseGeometry:
         """The area that was drawn."""
         return shapely.from_wkt(self.facts["area"])
@@ -71,11 +75,16 @@ def standing(events: list[Event]) -> list[Event]:
     return [event for event in events if event.kind != "undo" and event.id not in undone]
 
 
+def now() -> str:
+    """Return the time as the journal holds it."""
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
 class Journal:
     """The events of one folder of reviews, which several servers may use at once."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = private_folder(folder) / "journal.sqlite"
+        self.path = private_folder(folder) / FILE
         with self._connected() as database:
             if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 expected = f"reviews of format {FORMAT_VERSION}"
@@ -92,12 +101,21 @@ class Journal:
         except sqlite3.DatabaseError as error:
             raise MachineError(f"{self.path} cannot be used ({error}). Check the disk, and try again.") from error
 
-    def add(self, id_: str, by: Reviewer, tab: str, subject: str, kind: str, facts: dict[str, Any]) -> None:
+    def add(
+        self, id_: str, by: Reviewer, tab: str, subject: str, kind: str, facts: dict[str, Any], time: str = ""
+    ) -> None:
         """Store an event. One that is sent twice is kept once."""
-        time = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         with self._connected() as database:
-            values = (id_, time, by.name, by.aided, tab, subject, kind, json.dumps(facts, allow_nan=False))
+            values = (id_, time or now(), by.name, by.aided, tab, subject, kind, json.dumps(facts, allow_nan=False))
             database.execute("INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def known_as(self, reviewer: Reviewer) -> Reviewer:
+        """Return a reviewer under the spelling that they first used here, so that they find their own work."""
+        with self._connected() as database:
+            names = database.execute("SELECT reviewer FROM events GROUP BY reviewer ORDER BY min(number)").fetchall()
+        known = [Reviewer(name, reviewer.aided) for (name,) in names if bare(name) == bare(reviewer.name)]
+        return next((own for own in known if own == reviewer), known[0] if known else reviewer)
 
     def find(self, column: str, values: Sequence[str]) -> list[Event]:
         """Return the events whose `id`, `subject` or `kind` is among `values`, oldest first."""

@@ -1,28 +1,27 @@
 """What the pages say of each case. For an unaided reviewer, nothing here comes from the model."""
 
-import base64
-import tempfile
-from collections import Counter, defaultdict
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
-from mastos.core.covariates import IMAGE_ALONE
-from mastos.core.errors import bad_input
-from mastos.report.pages import render_page
 from mastos.study.store import UNANSWERED
+from mastos.view.accounts import signed_account
 from mastos.view.journal import Event, standing
-from mastos.view.sources import Case, Picture
-from mastos.view.viewer import Facts, Viewer
+from mastos.view.signatures import still_stands
+from mastos.view.sources import Case
+from mastos.view.viewer import DOES_NOT_COUNT, Facts, Viewer
+
+_CELLS_IN_THE_HISTORY = 20
 
 
 def case_list(viewer: Viewer[Any]) -> list[Facts]:
     """Return a line for each case, with the state of its review."""
     by_subject = defaultdict(list)
-    for event in viewer.journal.find("kind", [*viewer.corrections, "sign"]):
+    for event in viewer.journal.find("kind", [*viewer.corrections, "undo", "sign", "draft"]):
         if event.reaches(viewer.reviewer):
             by_subject[event.subject].append(event)
     return [
-        _line(viewer, case, [event for key in _subjects(case) for event in by_subject[key]])
+        _line(viewer, case, [event for key in case.subjects for event in by_subject[key]])
         for case in viewer.cases.values()
     ]
 
@@ -30,23 +29,29 @@ def case_list(viewer: Viewer[Any]) -> list[Facts]:
 def case_now(viewer: Viewer[Any], case: Case) -> Facts:
     """Return a case's line of the list, with the details that its own page shows."""
     with viewer.lock:
-        return _line(viewer, case, viewer.events(*_subjects(case))) | viewer.details(case)
+        events = viewer.events(*case.subjects)
+        own: Facts = {"drafts": _drafts(viewer, events), "history": _history(viewer, events), "answer": case.answer_key}
+        own |= {"last": max((event.number for event in events), default=0)}
+        own |= {"warning": DOES_NOT_COUNT if viewer.is_compromised else ""}
+        return _line(viewer, case, events) | own | viewer.details(case)
 
 
-def _subjects(case: Case) -> list[str]:
-    return [case.key, *(picture.key for picture in case.pictures)]
+def case_account(viewer: Viewer[Any], case: Case) -> Facts:
+    """Return a case's result in words. It may be of a later revision than the one that it names, but of no earlier."""
+    return {"revision": viewer.revision(case)} | asdict(viewer.account(case)) | {"advice": viewer.advice(case)}
 
 
 def _line(viewer: Viewer[Any], case: Case, events: list[Event]) -> Facts:
     answer, revision = case.answer, max((event.number for event in events if event.subject != case.key), default=0)
     line: Facts = {"key": case.key, "case_id": answer["case_id"], "site": answer["site"], "cohort": case.cohort}
-    line |= {"synthetic": answer["synthetic"] == "true", "revision": revision}
+    line |= {"synthetic": case.synthetic, "revision": revision}
     if signed := next((event for event in reversed(events) if event.kind == "sign"), None):
-        same = signed.facts["revision"] == revision and signed.facts.get("predicted") in (None, answer.get("predicted"))
-        line["state"] = "signed off" if same else "changed since sign-off"
+        line["state"] = "signed off" if still_stands(signed, case, events) else "changed since sign-off"
         line["signed"] = {"by": signed.by.name, "comment": signed.facts["comment"]} | signed.facts.get("after", {})
+        line["signed"] |= {"result": signed_account(signed.facts).headline}
+        line["signed"] |= {"is_of_this_model": signed.facts["model"] == answer["model"] or not signed.by.aided}
     else:
-        line |= {"state": "in progress" if revision else "to review", "signed": None}
+        line |= {"state": "in progress" if revision or _drafts(viewer, events) else "to review", "signed": None}
     if not viewer.reviewer.aided:
         return line
     # `doubt` ranks cases without an answer first, and then flagged ones.
@@ -57,25 +62,20 @@ def _line(viewer: Viewer[Any], case: Case, events: list[Event]) -> Facts:
     return line | {"doubt": line["doubt"] + 1} if line["flags"] else line
 
 
-def case_report(viewer: Viewer[Any], case: Case) -> str:
-    """Return the printable report of a case that is signed off as it is now."""
-    signed = [event for event in viewer.events(case.key) if event.kind == "sign"]
-    if not signed or signed[-1].facts["revision"] != viewer.revision(case):
-        raise bad_input("a case that is signed off as it is now", "one that is not", "Sign it off.")
-    synthetic = case.answer["synthetic"] == "true"
-    return render_page(
-        viewer.report_template,
-        signed=signed[-1],
-        earlier=signed[:-1],
-        about=case.answer,
-        has_covariates=any(column.startswith(IMAGE_ALONE) for column in case.answer),
-        edits=Counter(event.kind for event in standing(viewer.events(*(picture.key for picture in case.pictures)))),
-        pictures=[(picture.key, picture.name, _drawn(viewer, picture, synthetic)) for picture in case.pictures],
-        synthetic=synthetic,
-    )
+def _drafts(viewer: Viewer[Any], events: list[Event]) -> list[Facts]:
+    """Return the reviewer's unsigned text, oldest first. Two tabs that typed without seeing each other leave two."""
+    typed = [event for event in events if event.kind in ("draft", "sign") and event.by == viewer.reviewer]
+    replaced = {id_ for event in typed for id_ in event.facts.get("replaces", [])}
+    last = sorted({event.tab: event for event in typed}.values(), key=lambda event: event.number)
+    return [{"id": e.id, "tab": e.tab} | e.facts for e in last if e.kind == "draft" and e.id not in replaced]
 
 
-def _drawn(viewer: Viewer[Any], picture: Picture, synthetic: bool) -> str:
-    with tempfile.TemporaryDirectory() as scratch:
-        viewer.draw(picture, path := Path(scratch) / "picture.jpg", synthetic)
-        return f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}" if path.exists() else ""
+def _history(viewer: Viewer[Any], events: list[Event]) -> list[Facts]:
+    """Return the corrections that stand, newest first. Of those to single cells, only the last few are listed."""
+    edits = [event for event in reversed(standing(events)) if event.kind in viewer.corrections]
+    passed_over = {e.id for e in [e for e in edits if e.kind == "add" or "cell" in e.facts][_CELLS_IN_THE_HISTORY:]}
+    return [
+        {"id": event.id, "picture": event.subject, "what": viewer.corrections[event.kind], "by": event.by.name}
+        for event in edits
+        if event.id not in passed_over
+    ]

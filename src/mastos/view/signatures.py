@@ -8,6 +8,8 @@ import pandas as pd
 from mastos.cohort.tables import write_table
 from mastos.report.text import terminal_table
 from mastos.view.journal import Event, Journal
+from mastos.view.reports import report_path
+from mastos.view.sources import Case
 
 
 def first_sight(journal: Journal) -> dict[str, int]:
@@ -22,6 +24,12 @@ def sign_offs(journal: Journal) -> tuple[list[Event], list[Event]]:
     return [sign for sign in signs if sign.number not in void], list(void.values())
 
 
+def still_stands(sign: Event, case: Case, events: list[Event]) -> bool:
+    """Return whether none of a case's `events` has changed it since a sign-off, and the model makes the same call."""
+    is_changed = any(event.subject != case.key and event.number > sign.facts["revision"] for event in events)
+    return not is_changed and sign.facts.get("predicted") in (None, case.answer.get("predicted"))
+
+
 def stream_of(sign: Event) -> str:
     """Return whose copy was signed off. A later sign-off replaces an earlier one of the same copy."""
     return "" if sign.by.aided else sign.by.handle
@@ -34,7 +42,8 @@ def write_summary(reviews: Path) -> str:
         | {"signed": sign.time, "seconds": sign.facts["seconds"] or None}
         | {"model_seconds": sign.facts.get("model_seconds")}
         | {f"score_{when}": sign.facts.get(when, {}).get("score") for when in ("before", "after")}
-        | {"comment": sign.facts["comment"]}
+        | {"scored_by": sign.facts.get("after", {}).get("scored_by"), "comment": sign.facts["comment"]}
+        | {"report": path.relative_to(reviews).as_posix() if (path := report_path(reviews, sign)).exists() else ""}
         for sign in {(sign.subject, stream_of(sign)): sign for sign in sign_offs(Journal(reviews))[0]}.values()
     )
     if signed.empty:

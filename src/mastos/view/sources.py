@@ -1,6 +1,7 @@
 """What there is to review: the results of `mastos predict`, or those in a study's outputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class Picture:
     """The model's files about it are this path, with suffixes. None where the model failed."""
     column: str = "file"
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A hash of what the model was given, not of its answer, so that corrections outlast the next training."""
         files = [self.row.get(f"{column}_sha256", "") for column in ("file", "region", "mask")]
@@ -51,10 +52,25 @@ class Case:
     pictures: list[Picture]
     cohort: str
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The name of the case in the journal and in addresses."""
         return hash_value([self.answer["case_id"], sorted(picture.key for picture in self.pictures)])[:20]
+
+    @property
+    def subjects(self) -> list[str]:
+        """What its events are about: the case itself, and each picture."""
+        return [self.key, *(picture.key for picture in self.pictures)]
+
+    @property
+    def answer_key(self) -> str:
+        """A hash of the model's answer, so that none is signed that was not on the screen."""
+        return hash_value(self.answer)[:16]
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether its images are synthetic, or the model was trained on such."""
+        return self.answer["synthetic"] == "true"
 
 
 @dataclass(frozen=True)

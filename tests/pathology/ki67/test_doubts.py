@@ -8,9 +8,6 @@ from scipy import ndimage
 
 import mastos as api
 from mastos.pathology.slides.stain import H_DAB
-from mastos.view.journal import Reviewer
-from mastos.view.listing import case_now
-from mastos.view.viewer import open_viewer
 from tests.support.nuclei import planted
 from tests.support.slides import on_glass, outline, write_geojson, write_svs
 
@@ -109,9 +106,6 @@ def test_a_control_is_not_pooled_but_cores_that_differ_are(tmp_path, shares, gap
         assert row["score"] == pytest.approx(100 * np.mean([ones, others]), abs=0.01)
         return
     assert (row["status"], np.isnan(row["score"]), "Outline the tumour" in row["reason"]) == ("withheld", True, True)
-    viewer = open_viewer(tmp_path / "out", Reviewer("Test", aided=True))
-    shown = case_now(viewer, *viewer.cases.values())
-    assert (shown["prediction"], shown["tally"]["cells"], shown["earlier_model"]) == ("withheld", 2 * len(ones), False)
     assert "Hot spot" not in next((tmp_path / "out" / "overlays").glob("*.geojson")).read_text()
     corner = write_geojson(tmp_path / "corner.geojson", outline(0, 0, 20, 20, "Ignore*"))
     assert model.predict(slide, region=[corner])["status"][0] == "withheld"

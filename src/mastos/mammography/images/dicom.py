@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from pydicom.pixels.processing import apply_modality_lut, apply_voi, apply_windo
 from pydicom.pixels.utils import _get_jpg_parameters
 
 from mastos.core.arrays import Array, Bools
-from mastos.core.errors import bad_input
-from mastos.core.raster import UPRIGHT, Placement, Raster, Spacing, check_extent
+from mastos.core.errors import InputError, bad_input
+from mastos.core.formats import is_dicom
+from mastos.core.raster import UPRIGHT, Placement, Raster, Spacing, check_extent, decoding
 
 _OTHER_MODALITIES = ("CT", "MR", "US", "PT", "NM", "SM", "XA", "RF", "GM", "XC", "ES", "OP", "OPT", "PX", "IO")
 _SOURCE_DISTANCES = ("DistanceSourceToDetector", "DistanceSourceToPatient")
@@ -243,3 +245,13 @@ def _pair(dataset: Dataset, keyword: str) -> Spacing | None:
     if keyword not in dataset or dataset[keyword].VM != 2:
         return None
     return float(dataset[keyword][0]), float(dataset[keyword][1])
+
+
+def stated_side(path: Path) -> str:
+    """Return the breast that an image's header names, such as `L`. Another format, or a missing file, names none."""
+    if not (path.is_file() and is_dicom(path)):
+        return ""
+    with suppress(InputError), decoding(path):
+        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        return str(header.get("ImageLaterality") or header.get("Laterality") or "")
+    return ""

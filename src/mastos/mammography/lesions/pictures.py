@@ -13,9 +13,9 @@ _OUTLINE = (255, 176, 0)
 _BAR_MM = 10
 
 
-def draw_overlay(patch: Patch, stretch: bool = True) -> Image.Image:
+def draw_overlay(patch: Patch, stretch: bool = True, side_px: int = _SIDE_PX) -> Image.Image:
     """Return a picture of the patch with the lesion's outline and a scale bar."""
-    zoom = _SIDE_PX / max(patch.mask.shape)
+    zoom = side_px / max(patch.mask.shape)
     size = (round(patch.mask.shape[1] * zoom), round(patch.mask.shape[0] * zoom))
     low, high = np.percentile(patch.pixels, [0.5, 99.9]) if stretch else (0, 1)
     grey = (np.clip((patch.pixels - low) / max(high - low, 1e-9), 0, 1) * 255).astype(np.uint8)

@@ -26,6 +26,7 @@ from mastos.pathology.ki67.nuclei.pieces import find_pieces
 from mastos.pathology.ki67.nuclei.settings import WindowSettings
 from mastos.pathology.ki67.pictures import write_evidence
 from mastos.pathology.ki67.settings import NETWORK_FILES, Params
+from mastos.pathology.slides.quality import QUALITY, QualityMap
 from mastos.pathology.slides.region import read_region, region_mask
 from mastos.pathology.slides.rows import READERS, READING_VERSION, SlideExtractor, slide_identity, slide_input
 from mastos.pathology.slides.slide import Slide
@@ -65,7 +66,8 @@ class Counter(SlideExtractor[Counted]):
         with given.open() as slide:
             region = read_region(given.region, slide) if given.region else None
             count = count_slide(slide, detector, self.windows, region, version=self.version)
-            pieces, has_control = find_pieces(count.cells, count.tissue) if self.version > 1 else ([], False)
+            quality = QualityMap.of(count.tissue)
+            pieces, has_control = find_pieces(count.cells, quality, slide.mpp) if self.version > 1 else ([], False)
             facts = {
                 "mpp": slide.mpp,
                 "downsample": count.tissue.overview.downsample,
@@ -83,6 +85,8 @@ class Counter(SlideExtractor[Counted]):
                 shown = pieces if has_control or not is_withheld else []
                 hot_spot_cells = None if is_withheld else self.hot_spot_cells
                 write_evidence(count, shown, region, hot_spot_cells, stem, given.synthetic or self.synthetic)
+                if self.version > 1:
+                    quality.write(Entry(row, stem).file(QUALITY))
         with atomic(Entry(row, stem).file(CELLS)) as temporary:
             write_weights(temporary, count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour}))
         return facts | {"seconds": round(time.perf_counter() - start, 2)}

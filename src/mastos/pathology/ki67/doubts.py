@@ -8,6 +8,7 @@ from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.slides.artefacts import BLUR, FOLD
 from mastos.pathology.slides.tissue import in_words
+from mastos.report.scores import percent
 
 MOST_PINK = 0.3
 _CONTROL = "one may be a control"
@@ -22,7 +23,7 @@ _DESIGN_EFFECT = 2
 def described(slides: list[Counted]) -> dict[str, str]:
     """Return a case's `left_out` and `piece_scores`."""
     pieces = [[Piece(**piece) for piece in slide.facts.get("pieces", [])] for slide in slides]
-    scores = [f"{piece.score:.1f}% of {piece.cells} cells" for own in pieces if len(own) > 1 for piece in own]
+    scores = [f"{percent(piece.score)} of {piece.cells} cells" for own in pieces if len(own) > 1 for piece in own]
     # Beside a control, each piece's own score stands. Any other fault spoils those too.
     scores = scores if all(_CONTROL in reason for reason in reasons_to_withhold(slides)) else []
     return {"left_out": in_words(_shares(slides)), "piece_scores": "; ".join(scores)}
@@ -63,7 +64,7 @@ def _of_a_slide(facts: dict[str, Any]) -> Iterator[str]:
     if facts["counted"].startswith("all nuclei") and facts.get("corner_light", 1) < _DIMMEST_CORNERS:
         yield "its corners are darker than its middle. Take the picture again with shading correction, or crop it."
     if facts["has_control"]:
-        scores = ", ".join(f"{Piece(**piece).score:.1f}%" for piece in facts["pieces"])
+        scores = ", ".join(percent(Piece(**piece).score) for piece in facts["pieces"])
         yield (
             f"its pieces of tissue score {scores}, so {_CONTROL}. "
             "Outline the tumour, and give it as the region (--region, or the `region` column)."

@@ -10,6 +10,7 @@ from mastos.cohort.files import is_assisted, locate
 from mastos.cohort.scores import percentages
 from mastos.cohort.tables import Table
 from mastos.core.errors import Problem
+from mastos.core.files import holds_text
 from mastos.pathology.slides.rows import read_slides, scale_problems
 from mastos.study.store import Row
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from mastos.pathology.slides.slide import Slide
 
 MARKS = ("annotations", "tumour_mask")
+SIGNED_AREA = "every cell in this area was signed off"
+"""The mark of annotations that a review exported."""
 
 
 def read_inputs(table: Table, problems: list[Problem]) -> pd.DataFrame:
@@ -45,13 +48,15 @@ def core_of(slide: "Slide", row: Row) -> "BaseGeometry | None":
 
 
 def marks_of(slide: "Slide", row: Row) -> "Annotations":
-    """Return what is marked on the row's slide, within its core or region."""
+    """Return what is marked on the row's slide, within its core or region. A review may have added to the region."""
     from mastos.pathology.ki67.nuclei.annotations import read_annotations
     from mastos.pathology.slides.region import read_region
 
     annotations, tumour_mask = (Path(row[column]) if row.get(column) else None for column in MARKS)
     marks = read_annotations(slide, annotations, tumour_mask, core_of(slide, row))
-    return marks.within(read_region(Path(row["region"]), slide)) if row.get("region") else marks
+    if not row.get("region") or (annotations and holds_text(annotations, SIGNED_AREA)):
+        return marks
+    return marks.within(read_region(Path(row["region"]), slide))
 
 
 def can_judge(row: Row) -> bool:

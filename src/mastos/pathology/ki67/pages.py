@@ -7,7 +7,7 @@ import pandas as pd
 
 from mastos.core.bundle import Card
 from mastos.core.methods import Methods
-from mastos.report import pages
+from mastos.report import pages, scores
 
 COUNTED = {
     "all nuclei": "This model counts all nuclei, stromal cells and lymphocytes too, unless it is given a tumour region "
@@ -22,13 +22,11 @@ _COHORTS = {"development": "Development", "external": "Held out"}
 
 def write_count_page(listed: pd.DataFrame, folder: Path, predictions: pd.DataFrame) -> list[str]:
     """Write the page of each case's count, and return its name. Cases with a reason or a flag come first."""
-    from mastos.report import wording
-
     cases = predictions.astype(object).where(predictions.notna(), "").to_dict("records")
     cases.sort(key=lambda case: (not case["reason"], not case["flags"]))
     slides = {case: own.to_dict("records") for case, own in listed.groupby("case_id")}
     values = {"cases": cases, "slides": slides, "synthetic": any(case["synthetic"] == "true" for case in cases)}
-    pages.write_page(folder / "index.html", f"{_HERE}:counts.html", **values, say=wording, remarks=remarks(predictions))
+    pages.write_page(folder / "index.html", f"{_HERE}:counts.html", **values, say=scores, remarks=remarks(predictions))
     return ["index.html"]
 
 
@@ -71,6 +69,8 @@ def methods(card: Card) -> Methods:
         predictors += (
             f", in the most positive circle of {params['score']['hot_spot_cells']} cells, where a case has one."
         )
+    elif params["score"]["readers_scored"] == "weighted":
+        predictors += ", over all of a case's slides, with each part weighted by its area."
     else:
         predictors += ", over all of a case's slides."
     reference = "Where a case had no reader's score but all its cells were marked, those counted as its reader."

@@ -71,7 +71,9 @@ def with_references(
     features = read_stored(workspace.output("features", f"{cohort}.csv"))
     marked = as_floats(features[_MARKED]).groupby(features["case_id"]).sum(skipna=False)
     cells = marked.sum(axis=1)
-    comparable = (cells > 0) & ((cells < FEWEST_CELLS) | (settings.readers_scored == "global"))
+    # Marks give a global score, which is also the hot-spot score of a case with too few cells for a hot spot.
+    lacks_hot_spot = (cells < FEWEST_CELLS) & (settings.readers_scored == "hot_spot")
+    comparable = (cells > 0) & (lacks_hot_spot | (settings.readers_scored == "global"))
     by_marks = table["case_id"].map((100 * marked["marked_positive"] / cells)[comparable].round(2))
     readers = table.filter(regex="^reader_")
     by_marks = by_marks.mask((readers != "").any(axis=1))

@@ -11,6 +11,7 @@ from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei import statistics as ki67
 from mastos.pathology.ki67.pages import write_count_page
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, ScoreSettings
+from mastos.report.scores import rounded
 from mastos.study.store import Inputs
 from mastos.study.task import Answers
 
@@ -37,8 +38,10 @@ def score_cases(inputs: Inputs[Counted], settings: ScoreSettings) -> Answers:
     return Answers(values, refusals, partial(write_count_page, inputs.table), withheld).flagged(flags)
 
 
-def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, Any]:
-    """Return one case's cells of the predictions table, from the pooled cells of its slides."""
+def score_slides(
+    slides: list[Counted], settings: ScoreSettings, spots: list[ki67.HotSpot | None] | None = None
+) -> dict[str, Any]:
+    """Return one case's cells of the predictions table, from its slides' pooled cells and any known hot `spots`."""
     places = [slide.cells.xy.astype(float) * slide.facts["mpp"] for slide in slides]
     classes = [slide.cells.positive for slide in slides]
     positive = np.concatenate(classes)
@@ -46,32 +49,33 @@ def score_slides(slides: list[Counted], settings: ScoreSettings) -> dict[str, An
     answer["counted"] = min((slide.facts["counted"] for slide in slides), key=len)
     if not len(positive):
         return answer
-    whole = ki67.percent_positive(
-        np.concatenate(places), positive, np.repeat(range(len(slides)), list(map(len, places)))
-    )
-    hottest = ki67.hottest(list(zip(places, classes, strict=True)), settings.hot_spot_cells)
+    pooled = (np.concatenate(places), positive, np.repeat(range(len(slides)), list(map(len, places))))
+    whole = ki67.percent_positive(*pooled)
+    hottest = ki67.hottest(list(zip(places, classes, strict=True)), settings.hot_spot_cells, spots)
     squares = [ki67.local_scores(xy, own) for xy, own in zip(places, classes, strict=True)]
     spread = ki67.heterogeneity(np.concatenate([s.scores for s in squares]), np.concatenate([s.cells for s in squares]))
 
-    by_hot_spot = settings.readers_scored == "hot_spot" and not np.isnan(hottest)
+    lacks_hot_spot = settings.readers_scored == "hot_spot" and np.isnan(hottest)
+    scored_by = "global" if lacks_hot_spot else settings.readers_scored
+    chosen = ki67.percent_positive(*pooled, by_area=True) if scored_by == "weighted" else whole
     # A maximum has no honest interval by resampling.
-    score, low, high = (hottest, np.nan, np.nan) if by_hot_spot else (whole.value, whole.low, whole.high)
+    score, low, high = (hottest, np.nan, np.nan) if scored_by == "hot_spot" else (chosen.value, chosen.low, chosen.high)
     flags = {
         f"fewer than {FEWEST_CELLS} cells": len(positive) < FEWEST_CELLS,
-        "too few cells for a hot spot, so all were counted": settings.readers_scored == "hot_spot" and not by_hot_spot,
+        "too few cells for a hot spot, so all were counted": lacks_hot_spot,
         "part of the slide is damaged": any(slide.facts["damaged"] for slide in slides),
         "the stain looks like H&E": any(slide.facts["stain"].get(PINK, 0) > doubts.MOST_PINK for slide in slides),
     }
-    score = round(score, 2)
+    score = rounded(score)
     return answer | {
         "score": score,
         "score_low": round(low, 2),
         "score_high": round(high, 2),
-        "scored_by": "hot_spot" if by_hot_spot else "global",
+        "scored_by": scored_by,
         "category": ki67.category(score),
         **{f"category_{cut}": "high" if score >= cut else "low" for cut in (14, 20)},
-        "global_score": round(whole.value, 2),
-        "hot_spot_score": round(hottest, 2),
+        "global_score": rounded(whole.value),
+        "hot_spot_score": rounded(hottest),
         "heterogeneity": round(spread, 1),
         "flags": "; ".join(flag for flag, applies in flags.items() if applies),
     }

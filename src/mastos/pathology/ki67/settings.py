@@ -53,7 +53,7 @@ NETWORK_FILES: dict[str, tuple[str, ...]] = {
 class ScoreSettings(Settings):
     """How counted cells become a score."""
 
-    readers_scored: Literal["global", "hot_spot"] = "global"
+    readers_scored: Literal["global", "hot_spot", "weighted"] = "global"
     """How the study's pathologists scored. The model's `score` is made the same way."""
     hot_spot_cells: int = Field(default=500, ge=500, le=10_000)
 

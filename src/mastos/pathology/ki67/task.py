@@ -15,6 +15,7 @@ from mastos.pathology.ki67 import pages
 from mastos.pathology.ki67.inputs import MARKS, read_inputs
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, Params
 from mastos.pathology.slides.rows import SUITE, SlideTask
+from mastos.report.scores import SCORED_BY
 from mastos.study.features import stored_inputs
 from mastos.study.store import PAGE, Inputs
 from mastos.study.task import Fitted, ScoringTask
@@ -39,7 +40,7 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
     describes = ("counted", "piece_scores", "left_out")
     numbers = ("score", "score_low", "score_high", "global_score", "hot_spot_score", "positive_cells", "negative_cells")
     served = ("scored_by", "category", *describes)
-    cutoffs = CLINICAL_CUTOFFS
+    cutoffs, marker = CLINICAL_CUTOFFS, "ki67"
     tolerance = 1e-6
     feature_params, question_params = ("windows", "deconvolution"), ("score",)
     alternative_params = ("single_pass", "cascade")
@@ -72,7 +73,7 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
 
     def question(self, params: Params, rules: tuple[str, ...]) -> Question:
         scored = params.score.readers_scored
-        title = params.title or f"Ki67, {scored.replace('_', '-')} score"
+        title = params.title or f"Ki67, {SCORED_BY[scored]}"
         return Question(title=title, label="reader_*", rules=(scored,))
 
     def idle_params(self, params: Params) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import InputError
 from mastos.core.files import atomic
 from mastos.pathology.slides.artefacts import BLUR, BUBBLE, CAPTION, EDGE, FOLD, FRAME, PEN
+from mastos.pathology.slides.quality import DAMAGED
 from mastos.pathology.slides.slide import Overview, Slide
 from mastos.pathology.slides.source import Box
 from mastos.pathology.slides.tiles import Tiles
@@ -21,8 +22,8 @@ Colour = tuple[int, int, int]
 # From Okabe and Ito's palette, which suits every kind of colour vision.
 BLUE, GREEN, ORANGE, VERMILION, BLACK = (0, 114, 178), (0, 158, 115), (230, 159, 0), (213, 94, 0), (0, 0, 0)
 _SKY, _YELLOW, _PURPLE = (86, 180, 233), (240, 228, 66), (204, 121, 167)
-_ARTEFACT_COLOURS = {PEN: ORANGE, FOLD: _YELLOW, BLUR: _SKY, CAPTION: _PURPLE}
-_ARTEFACT_COLOURS |= {BUBBLE: (120, 40, 220), EDGE: (130, 80, 20), FRAME: (150, 150, 150)}
+LEFT_OUT_COLOURS = {PEN: ORANGE, FOLD: _YELLOW, BLUR: _SKY, CAPTION: _PURPLE, DAMAGED: VERMILION}
+LEFT_OUT_COLOURS |= {BUBBLE: (120, 40, 220), EDGE: (130, 80, 20), FRAME: (150, 150, 150)}
 _LEAST_SIDE_PX, _MOST_SIDE_PX = 640, 1600
 _FOOT_PX = 30
 
@@ -35,9 +36,11 @@ def heat_colours(values: Floats, scale: str = "viridis") -> Array:
 class Canvas:
     """A picture of a slide's scanned area, drawn on in level-0 pixels, with a legend and a scale bar below."""
 
-    def __init__(self, bounds: Box, mpp: float | None, overview: Overview | None = None) -> None:
+    def __init__(
+        self, bounds: Box, mpp: float | None, overview: Overview | None = None, least_side_px: int = _LEAST_SIDE_PX
+    ) -> None:
         longest = max(bounds.size)
-        side = np.clip(longest / overview.downsample, _LEAST_SIDE_PX, _MOST_SIDE_PX) if overview else _LEAST_SIDE_PX
+        side = np.clip(longest / overview.downsample, least_side_px, _MOST_SIDE_PX) if overview else least_side_px
         self.bounds, self.mpp, self.zoom = bounds, mpp, float(side) / longest
         self.size = (max(1, round(bounds.width * self.zoom)), max(1, round(bounds.height * self.zoom)))
         self.image = Image.new("RGB", self.size, "white")
@@ -82,6 +85,11 @@ class Canvas:
 
     def save(self, path: Path, synthetic: bool) -> None:
         """Write the picture with its scale bar and legend."""
+        with atomic(path) as temporary:
+            self.finished(synthetic).save(temporary, quality=90, subsampling=0)
+
+    def finished(self, synthetic: bool) -> Image.Image:
+        """Return the picture with its scale bar and legend."""
         font = ImageFont.load_default(13)
         legend = [*self._legend, ("SYNTHETIC", np.zeros((0, 3), np.uint8))] if synthetic else self._legend
         entries = [(name, swatch, len(swatch) + 18 + round(font.getlength(name))) for name, swatch in legend]
@@ -102,8 +110,7 @@ class Canvas:
                 page.paste(Image.fromarray(np.tile(swatch, (12, 1, 1))), (x, middle - 6))
             draw.text((x + len(swatch) + 4, middle), name, "black", font, "lm")
             x += room
-        with atomic(path) as temporary:
-            page.save(temporary, quality=90, subsampling=0)
+        return page
 
 
 def backdrop(slide: Slide, at_hand: Overview | None = None) -> Overview:
@@ -126,8 +133,8 @@ def tissue_canvas(tissue: Tissue, shown: Overview) -> Canvas:
     canvas = Canvas(overview.bounds, overview.mpp / overview.downsample, shown)
     for name, mask in tissue.artefacts.items():
         title = f"{name} {shares[name]:.1%}" if name in shares else name
-        canvas.outline(mask, overview.downsample, _ARTEFACT_COLOURS[name], title, wash=70)
-    canvas.outline(overview.damaged, overview.downsample, VERMILION, "damaged", wash=160)
+        canvas.outline(mask, overview.downsample, LEFT_OUT_COLOURS[name], title, wash=70)
+    canvas.outline(overview.damaged, overview.downsample, LEFT_OUT_COLOURS[DAMAGED], DAMAGED, wash=160)
     return canvas
 
 

@@ -40,7 +40,7 @@ _TOP_COLUMNS = ["case_id", *_ABOUT, "image", "rank", "attention", "x", "y", "sid
 _DRAWING_VERSION = 2
 """Raise it when a slide gets other files, so that those of an earlier release are drawn again."""
 _TILE_PICTURE_PX = 512
-_EVIDENCE_COLOURS = "RdBu_r"
+EVIDENCE_COLOURS = "RdBu_r"
 _UNPLACED = {"name": "", "top": [], "note": ""}
 
 
@@ -117,9 +117,9 @@ class Explainer:
             shown_by_qupath = slide.qupath_image if slide else Box(*recorded.get("qupath_image", extent))
             evidence = dict(zip(classes, explained.evidence, strict=True))
             _write_tiles(self.folder / f"{name}.geojson", tiles, weights, evidence, shown_by_qupath)
-            for number, (class_, shades) in enumerate(zip(classes, _shades(explained.evidence), strict=True)):
+            for number, (class_, shades) in enumerate(zip(classes, shades_of(explained.evidence), strict=True)):
                 (own := canvas().without_colour()).heat(
-                    tiles, shades, f"against or for {short(class_)}", _EVIDENCE_COLOURS
+                    tiles, shades, f"against or for {short(class_)}", EVIDENCE_COLOURS
                 )
                 own.save(self.folder / f"{name}.class{number}.jpg", synthetic)
             top = self._draw(name, canvas(), slide, tiles, weights, synthetic)
@@ -156,7 +156,7 @@ def explain_slides(model: BagEnsemble, entries: list[Entry], fold: int | None = 
     return [Explained(*own) for own in zip(*(np.split(part, ends, axis=1) for part in whole), strict=True)]
 
 
-def _shades(evidence: Floats) -> Floats:
+def shades_of(evidence: Floats) -> Floats:
     """Return values from 0 to 1, with 0.5 for no evidence. All classes share one scale, a square root."""
     return 0.5 + 0.5 * np.sign(evidence) * np.sqrt(np.abs(evidence) / (np.abs(evidence).max() or 1))
 

@@ -13,6 +13,7 @@ from mastos.core.arrays import Floats
 from mastos.core.errors import bad_input
 from mastos.core.files import atomic, read_json, write_json
 from mastos.core.hashing import hash_value
+from mastos.pathology.slides.quality import QUALITY
 from mastos.pathology.slides.rows import (
     READERS,
     READING_VERSION,
@@ -134,8 +135,9 @@ class BagExtractor(SlideExtractor[Floats]):
 
     def extract(self, row: Row, stem: Path) -> dict[str, Any]:
         entry = Entry(row, stem)
+        files = bag_of(entry), entry.file(".qc.jpg"), entry.file(QUALITY)
         try:
-            is_new = not is_bag(row["file"]) and encode_row(self, row, bag_of(entry), entry.file(".qc.jpg"))
+            is_new = not is_bag(row["file"]) and encode_row(self, row, *files)
         except BlurredError as error:
             bag_of(entry).with_name(f"{self.key(row)}.journal").unlink(missing_ok=True)
             return {WITHHELD: reason_of(error, Path(row["file"]))}
@@ -157,7 +159,7 @@ class BagExtractor(SlideExtractor[Floats]):
         pages.write_quality_page(folder, listed, synthetic)
 
 
-def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path) -> bool:
+def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path, quality: Path | None = None) -> bool:
     """Write the row's slide as this bag, unless that is done. Return whether any tile had to be encoded."""
     if extractor.recipe is None:
         remedy = "The model was trained on bags from elsewhere. Encode this slide as they were."
@@ -174,7 +176,7 @@ def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path) -> b
             is_new = bags.get(key) != bag and encode_slide(
                 slide_input(row),
                 extractor.recipe,
-                Destination(bag, picture, journal, key, row["file_sha256"], earlier),
+                Destination(bag, picture, journal, key, row["file_sha256"], earlier, quality),
             )
             # A run that was killed just after it wrote the bag has left the journal.
             journal.unlink(missing_ok=True)

@@ -1,125 +1,176 @@
-// One case: its picture, overlays and sign-off. What is particular to a task comes from tools.js.
-import { nextCase } from "./list.js";
-import { el, fill, get, latest, percent, shortcuts, stateTag, tell } from "./page.js";
-import { keepTime, save, unsaved } from "./saving.js";
-import { TOOLS } from "./tools.js";
+// One case: its picture, its result, its overlays and its history. The `desk` is what all parts of the page share.
+import { ki67 } from "./ki67.js";
+import { mammogram } from "./mammogram.js";
+import { chosen, choose, el, fill, get, latest, refill, sentenceOf, shortcuts, stateTag, SYNTHETIC, warning } from "./page.js";
+import { save, waiting } from "./saving.js";
+import { signing } from "./signing.js";
 import { COLOURS, Viewer } from "./viewer.js";
 
-const LAYERS = {
-  tissue: { title: "Tissue", colour: COLOURS.green },
-  attention: { title: "Tiles' weight, low to high", swatch: "linear-gradient(90deg, #440154, #21918c, #fde725)" },
-  top_tiles: { title: "Top tiles", colour: "#000" },
-  tumour: { title: "The model's tumour region", colour: COLOURS.green },
-  regions: { title: "Your regions", colour: COLOURS.purple, changes: true },
-  hot_spot: { title: "Hot spot", colour: "#000", changes: true },
-  mask: { title: "Mask", colour: COLOURS.yellow, changes: true },
-  grad_cam: { title: "Grad-CAM", swatch: "linear-gradient(90deg, #0d0887, #cc4778, #f0f921)" },
-};
+const TOOLS = { ki67, mammogram };
 
-export async function showCase(main, session, key, number, signal) {
-  const desk = { session, now: await get(`cases/${key}`), keys: shortcuts(signal), stage: el("div", { class: "stage" }) };
+export async function showCase(main, session, key, asked, signal) {
+  const now = await get(`cases/${key}`);
   if (signal.aborted) return;
-  const picture = desk.now.pictures[number];
-  const aside = el("aside");
+  const number = now.pictures[asked] ? asked : 0;
+  const picture = now.pictures[number].key;
+  const desk = { session, now, number, picture, signal, address: `cases/${key}/${picture}`, keys: shortcuts(signal) };
+  // Watchers run at each answer of the server, and reloaders when the case has changed.
+  Object.assign(desk, { stage: el("div", { class: "stage" }), watchers: [], reloaders: [] });
+  desk.refresh = () => desk.watchers.forEach((watcher) => watcher());
+  keepUpToDate(desk);
+  const panels = el("div", { class: "panels" }, heading(desk));
+  const aside = el("aside", {}, panels);
   fill(main, el("div", { class: "desk" }, desk.stage, aside));
-  Object.assign(desk, { number, address: `cases/${key}/${picture.key}`, watchers: [], reloaders: [] });
 
+  const size = await get(`${desk.address}/size`).catch((error) => void desk.stage.append(warning(sentenceOf(error))));
+  if (signal.aborted) return;
+  // The picture comes first. What takes the server longer waits for its first tile.
+  desk.shown = new Promise((loaded) => {
+    if (!size) return loaded();
+    const on = { loaded, moved: () => desk.moved?.(), clicked: (...click) => desk.clicked?.(...click), drew: (ring) => desk.drew?.(ring) };
+    const [low, high] = size.windows?.[chosen("window", "lesion")] ?? [];
+    desk.viewer = new Viewer(desk.stage, desk.address, size, on, signal, size.windows ? `?low=${low}&high=${high}` : "");
+  });
+  if (size) desk.shown.then(() => (desk.stage.dataset.loaded = true));
+  const [result, facts] = account(desk);
+  panels.append(...[result, TOOLS[session.kind]?.(desk), size && overlays(desk), facts, history(desk)].filter(Boolean));
+  aside.append(signing(desk));
+  desk.refresh();
+}
+
+function keepUpToDate(desk) {
+  const { key } = desk.now;
+  const reload = () => desk.reloaders.forEach((reloader) => reloader());
   const update = (now) => {
     // Answers may overtake each other.
-    if (signal.aborted || now.revision < desk.now.revision) return;
-    const changed = now.revision !== desk.now.revision;
+    if (desk.signal.aborted || now?.key !== key || now.last < desk.now.last) return;
+    const isChanged = now.revision !== desk.now.revision;
     desk.now = now;
-    for (const watcher of [...desk.watchers, ...(changed ? desk.reloaders : [])]) watcher();
+    desk.refresh();
+    if (isChanged) reload();
   };
+  document.addEventListener("saved", ({ detail }) => update(detail.now), { signal: desk.signal });
+  const timer = setInterval(latest(async () => update(await get(`cases/${key}`))), 2000);
+  desk.signal.addEventListener("abort", () => clearInterval(timer));
+
+  // The corrections of this case that are still on their way.
+  desk.unsaved = () => waiting().filter((own) => own.case === key && own.subject !== key);
   desk.edit = async (edit) => {
-    const answer = await save({ case: key, subject: picture.key, edit });
-    if (answer) update(answer.now);
-    else desk.reloaders.forEach((reload) => reload());
-    if (answer) tell(answer.said);
-    return answer;
+    const answer = save({ case: key, subject: desk.picture, edit });
+    desk.refresh();
+    if (await answer) return;
+    desk.refresh();
+    reload();
   };
-  const poll = setInterval(latest(async () => update(await get(`cases/${key}`))), 2000);
-  signal.addEventListener("abort", () => clearInterval(poll));
+}
 
-  const state = el("p");
-  desk.watchers.push(() => fill(state, stateTag(desk.now.state), desk.now.signed && ` by ${desk.now.signed.by}`));
-  const open = (event) => (location.hash = `${key}/${event.target.value}`);
-  const options = desk.now.pictures.map((own, index) => el("option", { value: index, selected: index === number }, own.name));
-  aside.append(el("div", {},
-    el("h1", {}, desk.now.case_id),
-    options.length > 1 ? el("select", { onchange: open, "aria-label": "Image" }, options) : el("p", { class: "quiet" }, picture.name),
+function heading(desk) {
+  const { now, session } = desk;
+  const state = el("div");
+  desk.watchers.push(() => {
+    const { state: name, signed, warning: said } = desk.now;
+    refill(state, [name, signed?.by, said], () => [el("p", {}, stateTag(name), signed && ` by ${signed.by}`), warning(said)]);
+  });
+  const open = (event) => (location.hash = `${now.key}/${event.target.value}`);
+  const options = now.pictures.map((own, index) => el("option", { value: index, selected: index === desk.number }, own.name));
+  return el("div", {},
+    el("h1", {}, now.case_id),
+    options.length > 1 ? el("select", { onchange: open, "aria-label": "Image" }, options) : el("p", { class: "quiet" }, now.pictures[0].name),
     state,
-    desk.now.synthetic && el("p", { class: "warning" }, "Synthetic data, or a model trained on it."),
-    desk.now.counted && el("p", { class: "warning" }, desk.now.counted),
-    desk.now.flags && el("p", { class: "warning" }, desk.now.flags),
-    desk.now.cohort === "external" && session.aided && el("p", { class: "quiet" }, "Held out: its corrections neither train nor judge a model."),
-  ));
+    now.synthetic && warning(SYNTHETIC),
+    now.cohort === "external" && session.aided && el("p", { class: "quiet" }, "Held out: its corrections neither train nor judge a model."),
+  );
+}
 
-  try {
-    const size = await get(`${desk.address}/size`);
-    if (signal.aborted) return;
-    const on = { moved: () => desk.moved?.(), clicked: (x, y) => desk.clicked?.(x, y), drew: (ring) => desk.drew?.(ring) };
-    desk.viewer = new Viewer(desk.stage, desk.address, size, on, signal);
-    aside.append(TOOLS[session.kind](desk), overlays(desk));
-  } catch (error) {
-    desk.stage.append(el("p", { class: "warning" }, error.message));
-  }
-  aside.append(signing(desk, keepTime(key, signal)));
-  desk.watchers.forEach((watcher) => watcher());
+// The result and the facts behind it, in the server's words, which are those of the report. No number is made here.
+function account(desk) {
+  const [result, facts] = [el("div"), el("div")];
+  let own;
+  const load = latest(async () => {
+    await desk.shown;
+    own = await get(`cases/${desk.now.key}/account`);
+    desk.refresh();
+  });
+  desk.reloaders.push(load);
+  load();
+  desk.watchers.push(() => {
+    const { tally, weighted, revision } = desk.now;
+    const isCurrent = own?.revision === revision;
+    // A tally comes with each edit. The account of a whole slide takes seconds.
+    const isTally = tally && !weighted && (desk.session.scored_by === "global" || !desk.session.aided);
+    const headline = isTally ? tally.score || "–" : isCurrent ? own.headline || own.qualifier : "…";
+    const qualifier = !desk.session.aided && isTally ? "Your own count, if you make one" : isCurrent && own.headline && own.qualifier;
+    result.classList.toggle("stale", desk.unsaved().length > 0);
+    facts.classList.toggle("stale", !isCurrent);
+    refill(result, [headline, qualifier, tally, own], () => [
+      (desk.session.aided || tally) && [el("div", { class: "score" }, headline), el("p", { id: "qualifier" }, qualifier || "\u00a0")],
+      tally && !weighted && el("p", { id: "tally" }, `${tally.positive.toLocaleString("en")} positive of ${tally.cells.toLocaleString("en")} cells`),
+      own?.warnings.map(warning),
+      own?.advice.map((said) => el("p", { class: "quiet" }, said)),
+    ]);
+    const line = ([title, text]) => [el("dt", {}, title), el("dd", {}, text)];
+    refill(facts, own?.facts, () => own?.facts.length > 0 && [el("h2", {}, "Details"), el("dl", {}, own.facts.map(line))]);
+  });
+  return [result, facts];
 }
 
 function overlays(desk) {
-  const { viewer, keys } = desk;
-  let count = 0;
-  const toggle = (title, swatch, set) => {
-    const box = el("input", { type: "checkbox", checked: true, onchange: () => (set(box.checked), viewer.draw()) });
-    const sample = el("span", { class: "swatch" });
-    sample.style.background = swatch;
-    return el("label", {}, keys.bind(String(++count), () => box.click()), box, " ", title, sample);
-  };
-  const cellSwatch = `linear-gradient(90deg, ${COLOURS.positive} 50%, ${COLOURS.negative} 50%)`;
-  const cells = desk.session.kind === "ki67" && toggle("Cells: ● positive, ○ negative", cellSwatch, (on) => (viewer.showsCells = on));
-  const others = desk.session.layers.map((name) => {
-    const layer = { ...LAYERS[name], on: true };
-    viewer.layers.set(name, layer);
-    const load = latest(async () => {
-      const revision = desk.now.revision;
-      Object.assign(layer, await get(`${desk.address}/layers/${name}`), { revision });
-      if (layer.picture) await (layer.image = Object.assign(new Image(), { src: layer.picture })).decode();
+  const { viewer, keys, session } = desk;
+  const boxes = [];
+  const toggle = ({ name, title, colours, on }, set) => {
+    const choice = `${session.task}-${name}`;
+    const apply = (isOn) => {
+      choose(choice, (box.checked = isOn));
+      set(isOn);
       viewer.draw();
-      desk.watchers.forEach((watcher) => watcher());
+    };
+    const isHeat = colours.length > 2;
+    const change = () => {
+      // One heat map would hide another.
+      if (isHeat && box.checked) for (const other of boxes) if (other.isHeat && other.box !== box) other.apply(false);
+      apply(box.checked);
+    };
+    const box = el("input", { type: "checkbox", checked: chosen(choice, on), onchange: change });
+    set(box.checked);
+    const key = boxes.push({ box, isHeat, apply }) < 10 && keys.bind(String(boxes.length), () => box.click());
+    return el("label", {}, key, box, " ", title, swatch(colours));
+  };
+  const marks = { name: "cells", title: "Cells: ● positive, ○ negative", colours: [COLOURS.positive, COLOURS.negative], on: true };
+  const cells = session.kind === "ki67" && toggle(marks, (on) => (viewer.showsCells = on));
+  const others = session.overlays.map((overlay) => {
+    const layer = { colours: overlay.colours };
+    const legend = el("div", { class: "legend quiet" });
+    viewer.layers.set(overlay.name, layer);
+    const load = latest(async () => {
+      await desk.shown;
+      const { revision } = desk.now;
+      if (!layer.on || (overlay.changes ? layer.revision === revision : layer.revision != null)) return;
+      Object.assign(layer, { legend: {} }, await get(`${desk.address}/layers/${overlay.name}`), { revision });
+      if (layer.picture) await (layer.image = Object.assign(new Image(), { src: layer.picture })).decode();
+      fill(legend, Object.entries(layer.legend).map(([name, colour]) => el("span", {}, name, swatch([colour]), " ")));
+      viewer.draw();
     });
-    load();
-    if (layer.changes) desk.reloaders.push(load);
-    return toggle(layer.title, layer.swatch ?? layer.colour, (on) => (layer.on = on));
+    desk.reloaders.push(load);
+    return [toggle(overlay, (on) => load((layer.on = on))), legend];
   });
   return el("div", {}, el("h2", {}, "Overlays"), cells, others);
 }
 
-function signing(desk, sendTime) {
-  const { session, keys } = desk;
-  const asksScore = session.kind === "ki67" && !session.aided;
-  const score = el("input", { type: "number", min: 0, max: 100, step: "any", id: "own-score", value: desk.now.signed?.score });
-  const comment = el("textarea", { rows: 2, maxlength: 5000, placeholder: "Comment", "aria-label": "Comment" }, desk.now.signed?.comment);
-  const sign = async () => {
-    if (unsaved()) return tell("Wait until all is saved.");
-    sendTime();
-    const given = asksScore && score.value !== "" ? score.valueAsNumber : null;
-    await desk.edit({ kind: "sign", revision: desk.now.revision, comment: comment.value, score: given });
-  };
-  const next = async () => (location.hash = await nextCase(desk.now.key, session));
-  const report = el("p");
+function swatch(colours) {
+  const sample = el("span", { class: "swatch" });
+  sample.style.background = `linear-gradient(90deg, ${colours.length > 1 ? colours : [...colours, ...colours]})`;
+  return sample;
+}
+
+// Z undoes only this tab's edits. Here any can be undone, whoever made it, and whenever.
+function history(desk) {
+  const list = el("div");
+  const panel = el("details", { class: "history" }, el("summary", {}, "History"), list);
   desk.watchers.push(() => {
-    if (report.dataset.shown === (report.dataset.shown = JSON.stringify([desk.now.state, desk.now.signed]))) return;
-    const link = el("a", { href: `cases/${desk.now.key}/report`, target: "_blank" }, "Printable report");
-    const signed = desk.now.signed?.score != null && `Signed at ${percent(desk.now.signed.score)}. `;
-    fill(report, desk.now.state === "signed off" && [signed, link]);
+    const edits = desk.now.history.filter((own) => own.picture === desk.picture);
+    const undo = (own) => el("button", { onclick: () => desk.edit({ kind: "undo", target: own.id }) }, "Undo");
+    panel.hidden = !edits.length;
+    refill(list, edits, () => edits.map((own) => el("p", {}, `${own.what}, by ${own.by}`, undo(own))));
   });
-  return el("div", {},
-    el("h2", {}, "Sign off"),
-    asksScore && el("p", {}, el("label", {}, `Your ${session.scored_by.replace("_", "-")} score, % `, score)),
-    comment,
-    el("div", { class: "buttons" }, keys.button("s", "Sign off", sign, { class: "main" }), keys.button(".", "Next case", next)),
-    report,
-  );
+  return panel;
 }

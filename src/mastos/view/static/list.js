@@ -1,5 +1,5 @@
 // The case list.
-import { el, fill, get, percent, stateTag } from "./page.js";
+import { el, fill, get, stateTag, SYNTHETIC, warning } from "./page.js";
 
 const STATES = ["changed since sign-off", "in progress", "to review", "signed off"];
 
@@ -10,9 +10,9 @@ function columnsOf({ aided, kind }) {
     { title: "Cohort", by: (c) => (c.cohort === "external" ? "held out" : c.cohort) },
     aided && { title: "Prediction", by: (c) => c.value, show: (c) => c.prediction },
     aided && { title: kind === "ki67" ? "Nearest cut-off" : "Margin", by: (c) => c.margin, show: (c) => c.near },
-    aided && { title: "Doubt and flags", by: (c) => -c.doubt, show: (c) => c.flags && el("p", { class: "warning" }, c.flags) },
+    aided && { title: "Doubt and flags", by: (c) => -c.doubt, show: (c) => warning(c.flags) },
     { title: "Review", by: (c) => STATES.indexOf(c.state), show: (c) => stateTag(c.state) },
-    kind === "ki67" && { title: "Signed score", by: (c) => c.signed?.score, show: (c) => c.signed && percent(c.signed.score) },
+    kind === "ki67" && { title: "Signed score", by: (c) => c.signed?.score, show: (c) => c.state === "signed off" && (c.signed.result || "none") },
   ].filter(Boolean);
 }
 
@@ -49,7 +49,8 @@ export async function showList(main, session) {
     const done = cases.filter((own) => own.state === "signed off").length;
     fill(main, el("div", { class: "list" },
       el("h1", {}, `${done} of ${cases.length} cases signed off`),
-      cases.some((own) => own.synthetic) && el("p", { class: "warning" }, "Synthetic data, or a model trained on it."),
+      warning(session.warning),
+      cases.some((own) => own.synthetic) && warning(SYNTHETIC),
       session.kind === "he" && el("p", {}, el("a", { href: "#patches" }, "Blinded review of the top tiles")),
       el("table", {}, el("thead", {}, el("tr", {}, columns.map(header))), el("tbody", {}, rows.map(line))),
     ));

@@ -1,5 +1,5 @@
 // The blinded review of the top tiles, by keyboard.
-import { el, fill, get, shortcuts, tell } from "./page.js";
+import { el, fill, get, shortcuts, SYNTHETIC, tell, warning } from "./page.js";
 import { save } from "./saving.js";
 
 export async function showPatches(main, signal) {
@@ -37,10 +37,10 @@ export async function showPatches(main, signal) {
     };
     fill(main, el("div", { class: "desk" },
       el("div", { class: "stage" }, el("img", { src: `patches/${tiles[place].code}`, alt: "The tile" })),
-      el("aside", {},
+      el("aside", {}, el("div", { class: "panels" },
         el("h1", {}, `Tile ${place + 1} of ${tiles.length}`),
         el("p", { class: "quiet" }, `${tiles[place].code} · ${tiles.filter((tile) => tile.answers).length} rated`),
-        synthetic && el("p", { class: "warning" }, "Synthetic data, or a model trained on it."),
+        synthetic && warning(SYNTHETIC),
         el("h2", {}, "Is it tumour?"),
         el("div", { class: "buttons" },
           keys.button("y", "Yes", begin(true), pressed(answers?.tumour === true)),
@@ -53,7 +53,7 @@ export async function showPatches(main, signal) {
           keys.button("ArrowLeft", "Back, without saving", () => go(-1)),
           keys.button("ArrowRight", "Skip", () => go(1)),
         ),
-      ),
+      )),
     ));
   }
   draw();

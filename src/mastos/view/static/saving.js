@@ -1,72 +1,126 @@
 // Each edit waits in the browser's storage until the server has it on disk. Its id makes a second sending harmless.
-import { tell } from "./page.js";
+import { collect, cookiesAt, offer } from "./handover.js";
+import { Away, el, get, latest, tell, warn } from "./page.js";
 
-const tab = (sessionStorage.tab ??= crypto.randomUUID());
+// The name is stored only while the tab loads again, or a duplicated tab would share it.
+export const tab = sessionStorage.tab ?? crypto.randomUUID();
+delete sessionStorage.tab;
+addEventListener("pagehide", () => (sessionStorage.tab = tab));
+
+const LEFT_OVER_MS = 1500;
 const answers = new Map();
+let queue;
 let prefix;
 let sending = false;
+let isAway = false;
 let made = 0;
 
-const waiting = () => Object.keys(localStorage).filter((key) => key.startsWith(prefix)).sort();
+const keys = () => Object.keys(localStorage).filter((key) => key.startsWith(prefix)).sort();
+const entries = () => keys().map((key) => [key, localStorage.getItem(key)]).filter(([, body]) => body);
+const age = (key) => Date.now() - Number(key.slice(prefix.length).split("-")[0]);
 
-export function startSaving(queue) {
-  prefix = `mastos-${queue}-`;
+// The requests that the server has yet to acknowledge, oldest first.
+export const waiting = () => entries().map(([, body]) => JSON.parse(body)).filter(({ edit }) => edit.kind !== "time");
+
+export async function startSaving(name) {
+  [queue, prefix] = [name, `mastos-${name}-`];
+  const gather = latest(async () => {
+    await collect(queue);
+    await flush();
+  });
   setInterval(flush, 1000);
-  addEventListener("beforeunload", (event) => unsaved() && event.preventDefault());
-  return flush();
+  addEventListener("focus", gather);
+  addEventListener("pagehide", () => offer(queue, entries()));
+  addEventListener("beforeunload", (event) => isAway && waiting().length && event.preventDefault());
+  document.addEventListener("away", () => show((isAway = true)));
+  await gather();
 }
 
-// Resolves to the server's answer, or to null if it refused.
-export function save(request) {
+function enqueue(request) {
   const id = crypto.randomUUID();
   const key = `${prefix}${Date.now()}-${String(made++).padStart(6, "0")}-${id}`;
   localStorage.setItem(key, JSON.stringify({ id, tab, ...request }));
-  const answer = new Promise((resolve) => answers.set(key, resolve));
+  return key;
+}
+
+// Resolves to whether the server took it, or to undefined if another tab sent it.
+export function save(request) {
+  const answer = new Promise((resolve) => answers.set(enqueue(request), resolve));
   flush();
   return answer;
 }
 
-export const unsaved = () => waiting().filter((key) => !localStorage.getItem(key)?.includes('"kind":"time"')).length;
-
-async function flush() {
-  if (sending) return show();
-  sending = true;
-  let away = false;
-  try {
-    for (let key; (key = waiting().find((own) => answers.has(own) || isLeftOver(own))); ) {
-      show();
-      await send(key);
-    }
-  } catch {
-    away = true;
-  }
-  sending = false;
-  show(away);
+// Keeps each keystroke at once, in place of this tab's last draft of the case. The next second's flush sends it.
+export function saveDraft(request) {
+  const isEarlier = (own) => own.tab === tab && own.case === request.case && own.edit.kind === "draft";
+  const earlier = entries().filter(([, body]) => isEarlier(JSON.parse(body)));
+  enqueue(request);
+  for (const [key] of earlier) localStorage.removeItem(key);
+  show();
 }
 
-// Of a tab that was closed, or of a server that was stopped.
-const isLeftOver = (key) => Date.now() - Number(key.slice(prefix.length).split("-")[0]) > 1500;
+// Resolves once this tab's edits are saved or refused, or the server is found to be away.
+export async function allSent() {
+  flush();
+  while (!isAway && waiting().some((own) => own.tab === tab)) await new Promise((resolve) => setTimeout(resolve, 20));
+}
 
-async function send(key) {
-  const body = localStorage.getItem(key);
-  const response = body && (await fetch("events", { method: "POST", headers: { "Content-Type": "application/json" }, body }));
-  if (response && !response.ok && [403, 503].includes(response.status)) {
-    if (response.status === 503) tell(await response.text());
-    throw new Error("not saved");
+async function flush() {
+  show();
+  if (sending) return;
+  sending = true;
+  // Another tab's edit that has waited is of a tab that was closed, or of a server that was stopped.
+  const isDue = ([key, body]) => JSON.parse(body).tab === tab || age(key) > LEFT_OVER_MS;
+  try {
+    for (let entry; (entry = entries().find(isDue)); ) await send(...entry);
+    if (isAway) isAway = !(await cookiesAt(queue, 0));
+  } catch (error) {
+    isAway = error instanceof Away || error.status === 503;
+    if (error.status === 503) tell(error.message);
   }
-  if (response && !response.ok) tell(response.status === 422 ? await response.text() : `An edit was not saved (error ${response.status}).`);
-  const answer = response?.ok ? await response.json() : null;
+  for (const key of answers.keys()) if (!localStorage.getItem(key)) settle(key);
+  sending = false;
+  show();
+}
+
+function settle(key, isTaken) {
   localStorage.removeItem(key);
-  answers.get(key)?.(answer);
+  answers.get(key)?.(isTaken);
   answers.delete(key);
 }
 
-function show(away = false) {
+async function send(key, body) {
+  const request = JSON.parse(body);
+  try {
+    const answer = await get("events", { method: "POST", headers: { "Content-Type": "application/json" }, body });
+    settle(key, true);
+    document.dispatchEvent(new CustomEvent("saved", { detail: answer }));
+    if (answer.said && request.tab === tab) tell(answer.said);
+  } catch (error) {
+    if (!error.status || error.status === 503) throw error;
+    const isWatched = request.tab === tab && age(key) < 2 * LEFT_OVER_MS && location.hash.includes(request.case);
+    settle(key, false);
+    if (request.edit.kind !== "time") refused(request, error.message, isWatched);
+  }
+  isAway = false;
+}
+
+// A reviewer who has moved on must still learn of it, and get back what they typed.
+function refused({ case: key, edit }, reason, isWatched) {
+  if (isWatched && edit.kind !== "draft") return tell(reason);
+  const what = { sign: "A sign-off", draft: "A comment", rate: "A rating" }[edit.kind] ?? "An edit";
+  const typed = [edit.comment, edit.score].filter((own) => own || own === 0).join("; ");
+  warn(what, key && [" of ", el("a", { href: `#${key}` }, "this case")], ` was not saved. ${reason}`, typed && ` You had typed: ${typed}`);
+}
+
+function show() {
   const label = document.getElementById("saving");
-  const count = unsaved();
-  if (count && !away && label.className) return;
-  label.className = count && away ? "waiting" : "";
-  if (count && away) label.textContent = `${count} not saved yet, and kept in this browser. Start mastos view again, and open its new address.`;
+  const count = waiting().length;
+  // What is sent at once needs no copy.
+  const fits = offer(queue, entries().some(([key]) => isAway || age(key) > LEFT_OVER_MS) ? entries() : []);
+  const restart = `Start mastos view again${fits ? "" : ` with --port ${location.port}`}, and open its new address.`;
+  label.className = isAway ? "waiting" : "";
+  if (isAway) label.textContent = count ? `${count} not saved yet, and kept in this browser. ${restart}` : `Mastos does not answer. ${restart}`;
   else label.textContent = count ? "Saving…" : "All saved";
 }
 

@@ -8,7 +8,7 @@ ki67:
     patient_ids_per_site: false  # True if each site numbers its own patients.
   model: single_pass  # Or cascade, or deconvolution, which needs no training.
   score:
-    readers_scored: global  # Or hot_spot: how your pathologists scored. The model is scored alike.
+    readers_scored: global  # Or hot_spot or weighted: how your pathologists scored. The model is scored alike.
     hot_spot_cells: 500
   unfamiliar:  # Distances of a slide's stain from the training slides', of which one in a hundred lies further than 1.
     flag_from: 2

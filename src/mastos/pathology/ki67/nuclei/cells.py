@@ -92,8 +92,8 @@ class Cells:
         xy = ((self.xy + np.array(shift)) * scale).astype(np.float32)
         return Cells(xy, self.kind, self.confidence, None if self.outline is None else self.outline * float(scale))
 
-    def on(self, mask: Bools, pixel: float = 1) -> Bools:
-        """Return which cells lie on the mask, whose pixels are `pixel` wide."""
+    def on(self, mask: Array, pixel: float = 1) -> Array:
+        """Return the value under each cell of a mask whose pixels are `pixel` wide."""
         x, y = np.clip(self.xy // pixel, 0, np.array(mask.shape[::-1]) - 1).astype(int).T
         return mask[y, x]
 

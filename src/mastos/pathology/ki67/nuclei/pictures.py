@@ -38,7 +38,7 @@ def draw_hot_spot(canvas: Canvas, spot: HotSpot | None) -> None:
         for width, colour in ((4, (255, 255, 255)), (2, BLACK)):
             reach = max(radius, 5) + width / 2
             canvas.draw.ellipse((x - reach, y - reach, x + reach, y + reach), outline=colour, width=width)
-        canvas.explain(f"hot spot {spot.score:.0f}%", BLACK)
+        canvas.explain(f"hot spot {spot.score:.1f}%", BLACK)
 
 
 def draw_pieces(canvas: Canvas, pieces: list[Piece]) -> None:

@@ -9,7 +9,7 @@ from mastos.core.arrays import Bools, Floats, Ints
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.pathology.slides.artefacts import BLUR, FOLD
 from mastos.pathology.slides.morphology import across
-from mastos.pathology.slides.tissue import Tissue
+from mastos.pathology.slides.quality import QualityMap
 
 _FEWEST_CELLS = 50
 _THINNEST_UM, _APART_UM = 40, 1000
@@ -32,32 +32,35 @@ class Piece:
         return 100 * self.positive / self.cells
 
 
-def find_pieces(cells: Cells, tissue: Tissue) -> tuple[list[Piece], bool]:
+def find_pieces(cells: Cells, quality: QualityMap, mpp: float) -> tuple[list[Piece], bool]:
     """Return the pieces that have enough cells for a score, the largest first, and whether one may be a control.
 
     A control is a tonsil or a cell line that the laboratory puts beside each section. It gives itself away by an index
     unlike that of the rest.
     """
-    overview, section = tissue.overview, tissue.mask.copy()
-    for name in (FOLD, BLUR):
-        section |= tissue.artefacts.get(name, False)
-    # A streak of mounting medium joins nothing.
-    section = ndimage.grey_opening(section, across(_THINNEST_UM, overview.mpp))
-    piece = _numbers(cells, section, overview.downsample)
-    if len(pieces := _counted(cells, piece)) < 2:
+    section = sections(quality, mpp)
+    if len(pieces := _counted(cells, cells.on(numbered(section), quality.downsample))) < 2:
         return pieces, False
-    groups = ndimage.maximum_filter(section, across(_APART_UM, overview.mpp))
-    apart = _counted(cells, _numbers(cells, groups, overview.downsample))
+    groups = ndimage.maximum_filter(section, across(_APART_UM, mpp * quality.downsample))
+    apart = _counted(cells, cells.on(numbered(groups), quality.downsample))
     return pieces, bool((_log_odds_ratios(pieces) > np.log(_ODDS_AMONG)).any()) or bool(
         (np.abs(_log_odds_ratios(apart)) > np.log(_ODDS_APART)).any()
     )
 
 
-def _numbers(cells: Cells, mask: Bools, downsample: float) -> Ints:
-    """Return the number of the mask's piece that each cell lies on or next to, and 0 for a cell far from any."""
+def sections(quality: QualityMap, mpp: float) -> Bools:
+    """Return the mask whose separate parts are the pieces of a slide at this scale."""
+    section = quality.tissue.copy()
+    for name in (FOLD, BLUR):
+        section |= quality.left_out.get(name, False)
+    # A streak of mounting medium joins nothing.
+    return ndimage.grey_opening(section, across(_THINNEST_UM, mpp * quality.downsample))
+
+
+def numbered(mask: Bools) -> Ints:
+    """Return the number of the mask's piece that each pixel lies on or next to, and 0 for one far from any."""
     labels = ndimage.label(mask, np.ones((3, 3)))[0]
-    x, y = np.clip(cells.xy // downsample, 0, np.array(mask.shape[::-1]) - 1).astype(int).T
-    return np.where(labels[y, x], labels[y, x], ndimage.maximum_filter(labels, 5)[y, x])
+    return np.where(labels, labels, ndimage.maximum_filter(labels, 5))
 
 
 def _counted(cells: Cells, piece: Ints) -> list[Piece]:

@@ -1,4 +1,4 @@
-"""From counted cells to the Ki67 index: global, at the hot spot, and across the slide. Lengths are in µm."""
+"""From counted cells to the Ki67 index: global, weighted, at the hot spot, and across the slide. Lengths are µm."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,13 @@ from scipy.spatial import KDTree
 from scipy.stats import binomtest
 
 from mastos.core.arrays import Array, Bools, Floats, Ints
-from mastos.stats.intervals import LOGIT, Estimate, jackknife_of_mean
+from mastos.stats.intervals import LOGIT, Estimate, jackknife_of_sums
 
 _REGION_SIDES_UM = (1000.0, 500.0, 250.0, 125.0, 62.5, 31.25)
 _FEWEST_REGIONS = 12
 _FEWEST_A_SQUARE, _SQUARE_SIDES_UM = 20, (250.0, 125.0, 62.5)
 _WIDEST_HOT_SPOT_UM = 1000.0
+_AREA_SQUARE_UM, _CELLS_TO_FILL_IT = 50.0, 4
 _HOT_SPOT_STEP_UM, _CANDIDATES_AT_ONCE = 50.0, 2000
 
 
@@ -43,20 +44,30 @@ def _squares(xy: Floats, side: float) -> tuple[Ints, Ints]:
     return np.unique(row * 2**32 + column, return_index=True, return_inverse=True)[1:]
 
 
-def percent_positive(xy: Floats, positive: Bools, slide: Array | None = None) -> Estimate:
+def percent_positive(xy: Floats, positive: Bools, slide: Array | None = None, by_area: bool = False) -> Estimate:
     """Return the Ki67 index, with an interval that leaves out whole regions in turn, since neighbours are alike.
 
     Regions are the largest squares of which there are, in effect, a dozen. Cells of two slides never share one.
+    With `by_area`, each part of the tumour weighs by its area and not by its cells, as in a weighted global score.
     """
     apart = xy if slide is None else xy + np.outer(slide, (2**20, 0))
+    weights = _areas(apart) if by_area else np.ones(len(xy))
     for side in _REGION_SIDES_UM:
         region = _squares(apart, side)[1]
         if len(xy) ** 2 >= _FEWEST_REGIONS * (np.bincount(region) ** 2).sum():
             break
     # Never narrower than if the cells were independent, which matters at 0% and for a few cells.
-    alone = binomtest(int(positive.sum()), len(positive)).proportion_ci()
-    share = jackknife_of_mean(positive, region).interval(LOGIT).covering(alone.low, alone.high)
+    terms, cells = np.column_stack([weights * positive, weights]), round(weights.sum() ** 2 / (weights**2).sum())
+    alone = binomtest(round(cells * np.average(positive, weights=weights)), cells).proportion_ci()
+    share = jackknife_of_sums(lambda sums: sums[:, 0] / sums[:, 1], terms, region).interval(LOGIT)
+    share = share.covering(alone.low, alone.high)
     return Estimate(100 * share.value, 100 * share.low, 100 * share.high)
+
+
+def _areas(xy: Floats) -> Floats:
+    """Return the share of a small square that each cell stands for. A stray cell or two do not fill their square."""
+    square = _squares(xy, _AREA_SQUARE_UM)[1]
+    return 1 / np.maximum(np.bincount(square), _CELLS_TO_FILL_IT)[square]
 
 
 def hot_spot(xy: Floats, positive: Bools, cells: int) -> HotSpot | None:
@@ -81,12 +92,16 @@ def hot_spot(xy: Floats, positive: Bools, cells: int) -> HotSpot | None:
     return HotSpot(100 * count / cells, float(centre[0]), float(centre[1]), float(distances[-1]), members)
 
 
-def hottest(slides: list[tuple[Floats, Bools]], cells: int) -> float:
-    """Return a case's hot-spot score. Fields too small for a hot spot of their own are pooled, the hottest first."""
+def hottest(slides: list[tuple[Floats, Bools]], cells: int, spots: list[HotSpot | None] | None = None) -> float:
+    """Return a case's hot-spot score. Fields too small for a hot spot of their own are pooled, the hottest first.
+
+    `spots` are the slides' own hot spots, if those are known already.
+    """
     everything = np.concatenate([positive for _, positive in slides])
     if len(everything) < cells:
         return np.nan
-    pieces = [part[spot.cells] if (spot := hot_spot(xy, part, cells)) else part for xy, part in slides if len(part)]
+    spots = spots or [hot_spot(xy, part, cells) for xy, part in slides]
+    pieces = [part[spot.cells] if spot else part for (_, part), spot in zip(slides, spots, strict=True) if len(part)]
     pieces.sort(key=lambda piece: -piece.mean())
     enough = int(np.searchsorted(np.cumsum([len(piece) for piece in pieces]), cells)) + 1
     candidates = [np.concatenate(pieces[:enough]), *(piece for piece in pieces if len(piece) >= cells), everything]

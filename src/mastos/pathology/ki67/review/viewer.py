@@ -1,62 +1,74 @@
 """Reviewing Ki67 counts in `mastos view`: cells are added, flipped and removed, and regions drawn."""
 
-import math
+import filecmp
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 import shapely
 from flask import Blueprint, request
-from shapely.geometry.base import BaseGeometry
+from PIL import Image
 
 from mastos.cohort.tables import read_stored
 from mastos.core.errors import bad_input
-from mastos.pathology.ki67.counted import CELLS, Counted, read_counted
-from mastos.pathology.ki67.deconvolution import Deconvolution
-from mastos.pathology.ki67.inputs import core_of
-from mastos.pathology.ki67.nuclei import statistics as ki67
-from mastos.pathology.ki67.nuclei.annotations import LARGEST_FIELD_MM2, read_annotations
+from mastos.pathology.ki67.counted import CELLS, Counted
 from mastos.pathology.ki67.nuclei.cells import Cells
-from mastos.pathology.ki67.nuclei.pictures import draw_cells
-from mastos.pathology.ki67.pages import COUNTED
+from mastos.pathology.ki67.review import editing, overlays, qupath
+from mastos.pathology.ki67.review.accounts import Scores, assisted_account, is_settled, scores_of, unaided_account
 from mastos.pathology.ki67.review.counts import Corrected
-from mastos.pathology.ki67.review.qupath import taken_out, write_checked
-from mastos.pathology.ki67.scores import score_slides
-from mastos.pathology.ki67.settings import DeconvolutionSettings, ScoreSettings
-from mastos.pathology.slides.pictures import Canvas, backdrop
-from mastos.pathology.slides.region import read_region
+from mastos.pathology.ki67.review.pictures import figures_of
+from mastos.pathology.ki67.review.slides import ReviewedSlide, Version
+from mastos.pathology.ki67.review.weighted import CELLS_A_FIELD, Field, WeightedCount
+from mastos.pathology.ki67.settings import ScoreSettings
+from mastos.pathology.slides.quality import QUALITY
 from mastos.pathology.slides.rows import image_title
-from mastos.pathology.slides.tiles import downsample_to
-from mastos.pathology.slides.viewer import OpenSlide
-from mastos.stats.detection import near
-from mastos.study.store import WITHHELD
-from mastos.view.edits import AddCell, Area, ChangeCell, Request, Sign
-from mastos.view.images import Layer, mask_layer, shape
-from mastos.view.journal import Event, Reviewer
+from mastos.pathology.slides.viewer import OpenSlide, quality_overlay
+from mastos.report.scores import percent, score_in
+from mastos.report.wording import counted, joined
+from mastos.study.store import OK, WITHHELD
+from mastos.validation.policy import CLINICAL_CUTOFFS
+from mastos.view.accounts import Account, signed_account
+from mastos.view.edits import Correction, Sign
+from mastos.view.exporting import Exported
+from mastos.view.images import Layer, Overlay
+from mastos.view.journal import Event, Reviewer, standing
+from mastos.view.signatures import still_stands
 from mastos.view.sources import Case, Picture, Source, paired
-from mastos.view.viewer import Facts, Layers, Viewer
+from mastos.view.viewer import Facts, Viewer
 
-_CUT_OFFS = (5, 14, 20, 30)
-_LARGEST_ADDED_MM, _SAME_NUCLEUS_UM = 2.0, 5.0
-_USUAL_GLASS = np.full(3, 240.0)
+_OF_CELLS = ("add", "positive", "negative", "remove", "replace")
+_ONLY_AIDED, _ONLY_UNAIDED = ("control", "overrule", "check"), ("shares",)
+_EARLIER_MODEL = "These are an earlier model's cells, which this review was begun on."
 
 
 class Ki67Viewer(Viewer[OpenSlide]):
     """Shows the counted cells, and exports corrected ones as annotations and unaided scores as readers' columns."""
 
     kind = "ki67"
-    corrections = ("add", "positive", "negative", "remove", "exclude", "include", "check", "replace", "undo")
-    report_template = "mastos.pathology.ki67:case_report.html"
+    corrections: ClassVar = {
+        "add": "Cell added",
+        "positive": "Cell made positive",
+        "negative": "Cell made negative",
+        "remove": "Cell removed",
+        "exclude": "Region excluded",
+        "include": "Region added",
+        "control": "Piece excluded as a control",
+        "check": "Area checked",
+        "replace": "Area corrected in QuPath",
+        "overrule": "Withholding overruled",
+        "shares": "Shares of the area estimated",
+    }
 
     def __init__(self, source: Source, reviewer: Reviewer) -> None:
         super().__init__(source, reviewer)
         self.settings = ScoreSettings(**source.settings["score"] or {})
-        self.scored_by, self.pinned = self.settings.readers_scored, (CELLS, ".json") if reviewer.aided else ()
+        self.scored_by, self.pinned = self.settings.readers_scored, (QUALITY, CELLS, ".json") if reviewer.aided else ()
         self._state = lru_cache(16)(self._uncorrected)
+        self._scores = lru_cache(8)(lambda *slides: scores_of(list(slides), self.settings))
 
     def pictures(self, cohort: str, rows: pd.DataFrame) -> list[Picture]:
         store = self.source.output("slides", cohort)
@@ -68,197 +80,219 @@ class Ki67Viewer(Viewer[OpenSlide]):
     def open_image(self, picture: Picture) -> OpenSlide:
         return OpenSlide(self.source.file_of(picture), picture.row)
 
-    def _uncorrected(self, picture: Picture, stored: Path | None) -> Corrected:
-        if self.reviewer.aided and stored:
-            return Corrected(read_counted(stored.parent, stored.stem))
-        facts = {"mpp": self.opened(picture).mpp, "counted": "tumour nuclei", "damaged": 0, "stain": {}}
-        return Corrected(Counted(Cells.of(), None, facts))
+    def _stored(self, picture: Picture) -> Path | None:
+        """Return the file of the model's count, of which an unaided reviewer gets nothing."""
+        return self.model_file(picture, ".json") if self.reviewer.aided else None
 
-    @contextmanager
-    def _corrected(self, picture: Picture) -> Iterator[Corrected]:
-        """Yield a slide's cells, up to date with every tab and with any other server on the same folder."""
-        with self.lock:
-            state = self._state(picture, self.model_file(picture, ".json"))
-            state.follow(self.events(picture.key))
-            yield state
+    def _uncorrected(self, picture: Picture, stored: Path | None) -> ReviewedSlide:
+        size, opened = self.settings.hot_spot_cells, partial(self.opened, picture)
+        if stored:
+            return ReviewedSlide(Version.read(stored.parent, stored.stem, size), picture.row, opened)
+        return ReviewedSlide(Version(Counted(Cells.of(), None, {"mpp": opened().mpp}), None, size), picture.row, opened)
 
-    def _countable(self, case: Case) -> list[Picture]:
-        return [picture for picture in case.pictures if self.model_file(picture, ".json")]
+    def _slide(self, picture: Picture) -> ReviewedSlide:
+        """Return a slide, up to date with every tab and with any other server on the same folder. Hold the lock."""
+        state = self._state(picture, self._stored(picture))
+        state.follow(self.events(picture.key))
+        return state
 
-    def _counted(self, picture: Picture) -> Counted:
-        with self._corrected(picture) as state:
-            return Counted(state.cells(), state.model.tumour, state.model.facts)
+    def _slides(self, case: Case) -> dict[Picture, ReviewedSlide]:
+        """Return the slides that the model counted, or that an unaided reviewer has worked on. Hold the lock."""
+        wanted = [own for own in case.pictures if (self._stored(own) if self.reviewer.aided else self.events(own.key))]
+        return {picture: self._slide(picture) for picture in wanted}
 
-    def _model(self, picture: Picture) -> Counted:
-        return self._state(picture, self.model_file(picture, ".json")).model
+    def _standing(self, case: Case, *kinds: str) -> list[Event]:
+        return [event for event in standing(self.events(*case.subjects[1:])) if event.kind in kinds]
+
+    def pin(self, case: Case) -> bool:
+        """Keep the model's answer too, since the case goes on showing that model's cells."""
+        if is_new := super().pin(case):
+            self.note(case.key, "pinned", answer=case.answer)
+        return is_new
+
+    def _answer(self, case: Case) -> dict[str, str]:
+        """Return the answer of the model whose cells are under review. Release 0.1.0 kept none with them."""
+        copies = {own: self.copies / f"{own.key}{CELLS}" for own in case.pictures}
+        outputs = {copy: own.output(CELLS) for own, copy in copies.items() if copy.exists()}
+        if all(output and filecmp.cmp(copy, output, shallow=False) for copy, output in outputs.items()):
+            return case.answer
+        events = self.events(case.key)
+        model = next((event.facts["model"] for event in events if event.kind == "sign"), "not recorded")
+        pinned = [event.facts["answer"] for event in events if event.kind == "pinned"]
+        answer = pinned[0] if pinned else {"model": model, "status": OK}
+        return case.answer if answer["model"] == case.answer["model"] else answer
+
+    def _weighted_count(self, case: Case) -> WeightedCount | None:
+        if not ((estimates := self._standing(case, "shares")) and (shares := estimates[-1].facts["shares"])):
+            return None
+        fields: dict[str, list[Cells]] = {}
+        for slide in self._slides(case).values():
+            for name, cells in slide.cells_by_field().items():
+                fields.setdefault(name, []).append(cells)
+        pooled = {name: Cells.joined(own) for name, own in fields.items()}
+        return WeightedCount(shares, tuple(Field(n, int(own.positive.sum()), len(own)) for n, own in pooled.items()))
 
     def add_routes(self, routes: Blueprint) -> None:
         @routes.get("/cases/<case>/<picture>/cells")
         def cells(case: Case, picture: Picture) -> Facts:
             box = [request.args.get(side, 0.0, type=float) for side in ("left", "top", "right", "bottom")]
-            with self._corrected(picture) as state:
-                return state.in_view(*box)
+            with self.lock:
+                return self._slide(picture).in_view(*box)
 
-    def layers(self) -> Layers:
-        return {"regions": self._regions, "tumour": self._tumour, "hot_spot": self._hot_spot}
+    def about(self, picture: Picture) -> Facts:
+        return super().about(picture) | {"apart_um": editing.TWO_CLICKS_UM}
 
-    def _regions(self, _: Case, picture: Picture) -> Layer:
-        with self._corrected(picture) as state:
-            return {"shapes": [shape(event.area, style=event.kind) for event in state.areas]}
+    def overlays(self) -> dict[str, Overlay]:
+        def regions(_: Case, picture: Picture) -> Layer:
+            with self.lock:
+                return overlays.regions(self._slide(picture))
 
-    def _tumour(self, _: Case, picture: Picture) -> Layer:
-        model = self._model(picture)
-        return mask_layer(model.tumour, model.facts.get("downsample", 1))
+        def of_count(make: Callable[[Version], Layer], _: Case, picture: Picture) -> Layer:
+            with self.lock:
+                count = self._slide(picture).after
+            # This may take seconds, in which edits must not wait.
+            return make(count)
 
-    def _hot_spot(self, case: Case, picture: Picture) -> Layer:
-        """Return this slide's circle, and the case's score."""
-        size, slides = self.settings.hot_spot_cells, [self._counted(own) for own in self._countable(case)]
-        cells, mpp = (shown := self._counted(picture)).cells, shown.facts["mpp"]
-        spot = ki67.hot_spot(cells.xy.astype(float) * mpp, cells.positive, size)
-        if spot and len(slides) == 1:
-            score = max(spot.score, 100 * cells.positive.mean())
-        else:
-            each = [(own.cells.xy.astype(float) * own.facts["mpp"], own.cells.positive) for own in slides]
-            score = ki67.hottest(each, size) if each else np.nan
-        circles = [shape(shapely.Point(spot.x / mpp, spot.y / mpp).buffer(spot.radius / mpp))] if spot else []
-        return {"shapes": circles, "score": None if np.isnan(score) else float(score)}
+        own = {"regions": Overlay("Regions", (overlays.PURPLE,), regions, changes=True)}
+        of_the_model = {
+            "tumour": Overlay("The model's tumour", (overlays.GREEN,), partial(of_count, overlays.tumour)),
+            "hot_spot": Overlay("Hot spot", ("#000",), partial(of_count, overlays.hot_spot), changes=True),
+            "quality": quality_overlay(lambda picture: self._state(picture, self._stored(picture)).quality),
+            "pieces": Overlay("Each piece's score", ("#fff",), partial(of_count, overlays.pieces), changes=True),
+        }
+        return own | of_the_model if self.reviewer.aided else own
 
-    def draw(self, picture: Picture, path: Path, synthetic: bool) -> None:
-        if self.model_file(picture, ".json"):
-            slide = self.opened(picture).slide
-            canvas = Canvas(slide.bounds, slide.mpp, backdrop(slide))
-            draw_cells(canvas, self._counted(picture).cells, None, 1)
-            canvas.save(path, synthetic)
+    def figures(self, case: Case, picture: Picture) -> dict[str, Image.Image]:
+        if self.why_unreadable(picture):
+            return {}
+        with self.lock:
+            slide, has_score = self._slide(picture), self.reviewer.aided and "score" in self._assisted(case)[1]
+            return figures_of(slide, slide.after.spot if has_score else None, case.synthetic)
 
     def opinion(self, answer: dict[str, str]) -> Facts:
         score = float(answer["score"])
-        margin, cut_off = min((abs(score - cut_off), cut_off) for cut_off in _CUT_OFFS)
-        said = {"prediction": f"{score:.1f}%", "value": score, "near": f"{margin:.1f} points from {cut_off}%"}
-        return said | {"counted": COUNTED.get(answer["counted"]), "margin": margin, "doubt": 1 / (1 + margin)}
+        margin, cut_off = min((abs(score - cut_off), cut_off) for cut_off in CLINICAL_CUTOFFS)
+        said = {"prediction": score_in(answer), "value": score, "near": f"{margin:.1f} points from {cut_off:g}%"}
+        return said | {"margin": margin, "doubt": 1 / (1 + margin)}
 
     def details(self, case: Case) -> Facts:
-        """Add a tally of the cells, which is quick enough for every click, and whether an earlier model found them."""
-        tally = dict.fromkeys(("positive", "cells", "model_positive", "model_cells"), 0)
-        for picture in self._countable(case):
-            with self._corrected(picture) as state:
-                tally["positive"] += int((state.counts & state.positive).sum())
-                tally["cells"] += int(state.counts.sum())
-                tally["model_positive"] += int(state.model.cells.positive.sum())
-                tally["model_cells"] += len(state.model.cells)
-        positive, negative = (int(float(case.answer[f"{kind}_cells"] or 0)) for kind in ("positive", "negative"))
-        differs = (positive, positive + negative) != (tally["model_positive"], tally["model_cells"])
-        differs &= case.answer["status"] != WITHHELD
-        return super().details(case) | {"tally": tally, "earlier_model": self.reviewer.aided and differs}
+        """Add a tally of the cells, unless their score is withheld, and any weighted count."""
+        slides, count = self._slides(case).values(), self._weighted_count(case)
+        positive = sum(int((slide.counts & slide.positive).sum()) for slide in slides)
+        cells = sum(int(slide.counts.sum()) for slide in slides)
+        tally = {"positive": positive, "cells": cells, "score": percent(100 * positive / cells) if cells else ""}
+        is_withheld = self.reviewer.aided and self._answer(case)["status"] == WITHHELD
+        weighted = count and {"shares": count.shares, "fields": list(map(asdict, count.fields)), "full": CELLS_A_FIELD}
+        return super().details(case) | {"tally": None if is_withheld else tally, "weighted": weighted}
 
-    def correct(self, picture: Picture, request: Request) -> tuple[Facts, str]:
-        if not self.model_file(picture, ".json"):
+    def _assisted(self, case: Case) -> tuple[Scores, Scores, Account]:
+        """Return the scores before and after the review, each empty if it is withheld, and their account."""
+        with self.lock:
+            answer, slides = self._answer(case), self._slides(case).values()
+            before, after = [slide.before for slide in slides], [slide.after for slide in slides]
+            is_overruled = bool(self._standing(case, "overrule"))
+        earlier = {} if answer["status"] == WITHHELD else self._scores(*before)
+        scores = self._scores(*after) if is_overruled or is_settled(answer, before, after) else {}
+        account = assisted_account(answer, earlier, scores, is_overruled)
+        return earlier, scores, account.adding({}, "" if answer is case.answer else _EARLIER_MODEL)
+
+    def account(self, case: Case) -> Account:
+        if self.reviewer.aided:
+            return self._assisted(case)[2]
+        with self.lock:
+            return unaided_account(self._weighted_count(case), None, self.scored_by)[1]
+
+    def advice(self, case: Case) -> list[str]:
+        with self.lock:
+            slides = self._slides(case).values() if self.reviewer.aided and case.cohort != "external" else ()
+            changed = [slide for slide in slides if slide.played]
+            areas = [qupath.checked_area(slide, slide.described, slide.quality) for slide in changed]
+            lost = sum(slide.corrections_outside(area) for slide, area in zip(changed, areas, strict=True))
+        said = f"Outside the checked areas (C), and so not to be trained on: {counted(lost, 'correction')}."
+        return [said] if lost else []
+
+    def correct(self, case: Case, picture: Picture, edit: Correction) -> tuple[Facts, str]:
+        if edit.kind in (_ONLY_UNAIDED if self.reviewer.aided else _ONLY_AIDED):
+            raise bad_input("an edit of this kind of review", edit.kind, "Load the page again.")
+        if self.reviewer.aided and not self._stored(picture):
             raise bad_input("a slide that was counted", "one that failed", "Mend it, and predict again.")
-        edit, size = request.edit, self.opened(picture).size
-        if isinstance(edit, AddCell):
-            if not (0 <= edit.x < size[0] and 0 <= edit.y < size[1]):
-                raise bad_input("a cell on the slide", "one beside it", "Click on the nucleus.")
-            return {"cells": [[edit.x, edit.y, edit.positive]]}, ""
-        if isinstance(edit, ChangeCell):
-            with self._corrected(picture) as state:
-                x, y = state.x, state.y
-            if edit.cell >= len(x) or math.dist((x[edit.cell], y[edit.cell]), (edit.x, edit.y)) > 0.2:
-                raise bad_input("the cell that was on the screen", "another model's", "Load the page again.")
-            return {"cell": edit.cell}, ""
-        if isinstance(edit, Area):
-            facts = {"area": shapely.to_wkt(area := edit.within(size), 2), "size": size}
-            if edit.kind == "include" and self.reviewer.aided:
-                cells = self._proposed(picture, area)
-                return facts | {"cells": cells}, f"Colour deconvolution proposed {len(cells)} more nuclei. Check them."
-            return facts, ""
-        return super().correct(picture, request)
+        if edit.kind == "overrule" and self._answer(case)["status"] != WITHHELD:
+            raise bad_input("a score that is withheld", "one that is not", "There is nothing to overrule.")
+        return editing.facts_of(edit, self._slide(picture), self._weighted_count(case), self.reviewer.aided)
 
-    def _proposed(self, picture: Picture, area: BaseGeometry) -> list[list[float]]:
-        """Return the nuclei in an added region that the model passed over, because it took them for no tumour."""
-        slide, detector = self.opened(picture).slide, Deconvolution(DeconvolutionSettings())
-        scale = downsample_to(slide, detector.mpp)
-        left, top, right, bottom = (value / scale for value in area.bounds)
-        if (side := max(right - left, bottom - top) * detector.mpp / 1000) > _LARGEST_ADDED_MM:
-            expected = f"a region of at most {_LARGEST_ADDED_MM:g} mm across"
-            raise bad_input(expected, f"{side:.1f} mm", "Add it in parts.")
-        (x, y), (width, height) = (max(0, int(left) - 32), max(0, int(top) - 32)), slide.size_at(scale)
-        size = (min(math.ceil(right) + 32, width) - x, min(math.ceil(bottom) + 32, height) - y)
-        with self._corrected(picture) as state:
-            glass = np.array(state.model.facts.get("glass", _USUAL_GLASS))
-            found = detector(slide.salvage((x, y), size, scale)[0], glass).cells.moved(scale, (x, y))
-            # Cells that were removed are known too, and do not come back.
-            known = state.cells(state.within(area.buffer(_SAME_NUCLEUS_UM / slide.mpp)))
-            kept = shapely.intersects_xy(area, found.xy) & ~near(found.xy, known.xy, _SAME_NUCLEUS_UM / slide.mpp)
-            if state.model.tumour is not None:
-                kept &= ~found.on(state.model.tumour, state.model.facts["downsample"])
-        return _listed(found[kept])
-
-    def sign_off(self, case: Case, sign: Sign) -> Facts:
-        facts, pictures = super().sign_off(case, sign), self._countable(case)
-        before, after = [self._model(own) for own in pictures], [self._counted(own) for own in pictures]
+    def sign_off(self, case: Case, sign: Sign) -> tuple[Facts, Account]:
         if not self.reviewer.aided:
-            if sign.score is None:
-                raise bad_input("your score, from 0 to 100", "none", "Enter it.")
-            return facts | {"after": {"score": sign.score}}
-        if unseen := self._unopened(case):
-            raise bad_input("every image looked at", f"{unseen[0].name} not opened", "Open it.")
-        before_scores = {} if case.answer["status"] == WITHHELD else self._scores(before)
-        facts |= {"before": before_scores, "after": self._scores(after)}
-        facts["counted"] = {picture.key: self._counted_area(picture) for picture in pictures}
-        return facts | {"model_seconds": sum(slide.facts.get("seconds", 0) for slide in before) or None}
+            return self._sign_unaided(case, sign)
+        if self._standing(case, "overrule") and not sign.comment.strip():
+            raise bad_input("your reason for overruling the withholding", "no comment", "Write it in the comment.")
+        (before, after, account), slides = self._assisted(case), self._slides(case)
+        facts = {"before": before, "after": after, "model": self._answer(case)["model"]}
+        facts["counted"] = {picture.key: slide.described for picture, slide in slides.items()}
+        seconds = sum(slide.model.facts.get("seconds", 0) for slide in slides.values())
+        return facts | {"model_seconds": seconds or None}, account
 
-    def _scores(self, slides: list[Counted]) -> Facts:
-        """Return the defined scores that the predictions table would hold, as plain numbers."""
-        scores = score_slides(slides, self.settings) if slides else {}
-        return {name: np.asarray(value).item() for name, value in scores.items() if pd.notna(value)}
+    def _sign_unaided(self, case: Case, sign: Sign) -> tuple[Facts, Account]:
+        if all(map(self.why_unreadable, case.pictures)):
+            raise bad_input("an image to score", "none that opens", "Mend it, and predict again.")
+        if (count := self._weighted_count(case)) and count.missing:
+            raise bad_input("a field for each level", f"none for {joined(count.missing)}", "Count it.")
+        scores, account = unaided_account(count, sign.score, self.scored_by)
+        if not scores:
+            raise bad_input("your score, from 0 to 100", "none", "Enter it.")
+        return {"after": scores}, account
 
-    def _unopened(self, case: Case) -> list[Picture]:
-        """Return the counted images, of a case with several, that no aided reviewer has had on the screen."""
-        seen = {event.facts["picture"] for event in self.events(case.key) if event.kind == "opened"}
-        return [own for own in self._countable(case) if own.key not in seen] if len(case.pictures) > 1 else []
-
-    def _counted_area(self, picture: Picture) -> Facts:
-        opened, region = self.opened(picture), picture.row.get("region")
-        image = shapely.box(0, 0, *opened.size)
-        area = read_region(Path(region), opened.slide) if region else image
-        is_field = image.area * opened.mpp**2 <= LARGEST_FIELD_MM2 * 1e6
-        return {"area": shapely.to_wkt(area, 2), "is_field": is_field, "corner": opened.slide.corner}
-
-    def export_image(self, sign: Event, key: str, events: list[Event], out: Path, name: str) -> dict[str, str] | str:
+    def export_image(self, sign: Event, key: str, events: list[Event], out: Path, name: str) -> Exported:
         if not sign.by.aided:
-            return {f"reader_{sign.by.handle}": f"{sign.facts['after']['score']:g}"}
-        if key not in sign.facts["counted"]:
-            return {}
-        (state := Corrected(read_counted(self.copies, key))).follow(events)
-        if not write_checked(out / f"{name}.geojson", state, sign, key):
-            return "a whole slide, without an area marked as checked"
-        return {"annotations": f"{name}.geojson"}
+            return Exported({f"reader_{sign.by.handle}": f"{sign.facts['after']['score']:g}"})
+        if not (described := sign.facts["counted"].get(key)):
+            return Exported(left_out="an image that the model could not count")
+        if not sign.facts["after"]:
+            return Exported(left_out="signed off with its score still withheld")
+        model = Version.read(self.copies, key, self.settings.hot_spot_cells)
+        (state := Corrected(model.counted)).follow(events)
+        if not (checked := qupath.checked_area(state, described, model.quality)).area:
+            whole = "a whole slide, without an area marked as checked"
+            return Exported(left_out="excluded altogether" if described["is_field"] else whole)
+        corner = described.get("corner") or qupath.corner_of(sign.facts["rows"][key])
+        qupath.write_checked(out / f"{name}.geojson", state, checked, corner)
+        partly = "the corrections outside its checked areas" if state.corrections_outside(checked) else ""
+        return Exported({"annotations": f"{name}.geojson"}, partly)
 
-    def import_file(self, path: Path, case_id: str | None) -> str:
+    def import_file(self, path: Path, case_id: str | None, overwrite: bool) -> str:
         """Replace the cells in the areas that a GeoJSON marks fully, and sign the case off with its last image."""
-        case, picture = self._named_by(path, case_id)
-        slide, tab = self.opened(picture).slide, uuid.uuid4().hex
-        marks = read_annotations(slide, path, within=core_of(slide, picture.row), corrects_a_count=True)
-        if not (cells := _listed(marks.cells[marks.cells.judged])):
-            remedy = "Export all objects, the detections too."
-            raise bad_input("cells of class Positive or Negative", "none", remedy, path)
-        excluded = taken_out(path, slide, self._model(picture), marks.tumour)
+        (case, picture), tab = self._named_by(path, case_id), uuid.uuid4().hex
+        if not overwrite:
+            self._require_no_review(case, picture, path)
+        area, cells, excluded = qupath.read_corrected(path, self._slide(picture))
         self.pin(case)
         self.note("", "saw")
         self.note(case.key, "opened", picture=picture.key)
-        self.note(picture.key, "replace", tab, area=shapely.to_wkt(marks.counted, 2), cells=cells)
+        self.note(picture.key, "replace", tab, area=shapely.to_wkt(area, 2), cells=cells)
         if not excluded.is_empty:
             self.note(picture.key, "exclude", tab, area=shapely.to_wkt(excluded, 2), imported=True)
-        if waiting := self._unopened(case):
+        if waiting := self.unopened(case):
             return f"case {case.answer['case_id']!r} waits for {len(waiting)} more of its images"
-        facts = self.sign_off(case, Sign(kind="sign", revision=self.revision(case), comment="Corrected in QuPath."))
-        self.note(case.key, "sign", tab, **facts | {"seconds": 0})
-        before, after = (facts[when].get("score", "no score") for when in ("before", "after"))
+        sign = Sign(kind="sign", revision=self.revision(case), comment="Corrected in QuPath.")
+        facts = self.sign(case, sign, uuid.uuid4().hex, tab, is_timed=False)
+        before, after = (score_in(facts[when]) or "no score" for when in ("before", "after"))
         return f"case {facts['case_id']!r} goes from {before} to {after}, and is signed off"
+
+    def _require_no_review(self, case: Case, picture: Picture, path: Path) -> None:
+        """Refuse to replace a sign-off that stands, or corrections of the slide's cells."""
+        expected, remedy = "a slide that nobody has reviewed", "To replace that, add --overwrite."
+        events = self.events(*case.subjects)
+        for sign in [event for event in events if event.kind == "sign"][-1:]:
+            if still_stands(sign, case, events):
+                score = signed_account(sign.facts).headline or "no score"
+                raise bad_input(expected, f"its case signed off by {sign.by.name}, at {score}", remedy, path)
+        for event in self._standing(case, *_OF_CELLS):
+            if event.subject == picture.key:
+                raise bad_input(expected, f"cells that {event.by.name} has corrected", remedy, path)
 
     def _named_by(self, path: Path, case_id: str | None) -> tuple[Case, Picture]:
         """Return a file's slide. It is named after that, as QuPath names it, or after the model's own GeoJSON."""
         cases = [case for case in self.cases.values() if case_id in (None, case.answer["case_id"])]
-        found = [(case, picture) for case in cases for picture in self._countable(case)]
+        found = [(case, picture) for case in cases for picture in case.pictures if self._stored(picture)]
         if not (case_id and len(found) == 1):
             found = [(case, picture) for case, picture in found if path.stem in _names(picture)]
         if len(found) != 1:
@@ -269,7 +303,3 @@ class Ki67Viewer(Viewer[OpenSlide]):
 
 def _names(picture: Picture) -> set[str]:
     return {Path(picture.row["file"]).name, Path(picture.row["file"]).stem, picture.stem.name if picture.stem else ""}
-
-
-def _listed(cells: Cells) -> list[list[float]]:
-    return np.column_stack([cells.xy, cells.positive]).astype(float).round(1).tolist()

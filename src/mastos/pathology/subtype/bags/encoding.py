@@ -20,6 +20,7 @@ from mastos.pathology.slides.colour import WHITE
 from mastos.pathology.slides.focus import blur_px
 from mastos.pathology.slides.opening import SlideInput
 from mastos.pathology.slides.pictures import backdrop, draw_qc
+from mastos.pathology.slides.quality import QualityMap
 from mastos.pathology.slides.region import read_region, region_mask
 from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.stain import Stain, eosin_share, macenko_matrix, optical_density
@@ -50,6 +51,8 @@ class Destination:
     slide_sha256: str
     earlier: Path | None = None
     """A bag of this slide by this recipe, which an earlier release made. Its tiles need no encoding again."""
+    quality: Path | None = None
+    """Where the quality map goes, if the slide may be reviewed."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,8 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> bo
         tissue = tissue.without({BLUR: tissue.mask & tiles[blurred].on(overview)})
         picture = draw_qc(tissue, region, tiles[~blurred], read[~blurred], backdrop(slide, overview))
         picture.save(out.picture, given.synthetic)
+        if out.quality:
+            QualityMap.of(tissue).write(out.quality)
     left_out = in_words(tissue.shares(region))
     if not (count := len(tiles.corners)):
         where = " inside the region" if given.region else ""

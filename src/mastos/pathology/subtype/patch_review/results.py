@@ -1,19 +1,21 @@
 """The results of a patch review: each feature's frequency by subtype, its tests, and their report."""
 
-from itertools import combinations
+import os
+from itertools import chain, combinations, count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mastos.core.files import write_json
+from mastos.core.files import read_json, write_json
 from mastos.report import wording
-from mastos.report.pages import write_page
+from mastos.report.pages import file_name, write_page
 from mastos.report.text import terminal_table
 from mastos.stats.association import chi_square, patient_permutation
 from mastos.stats.intervals import defined
 
 FORMAT_VERSION = 1
+_RESULTS = "results.json"
 TUMOUR = "tumour"
 IN_TUMOUR = ("high_grade_nuclei", "necrosis", "intratumoral_tils", "stromal_tils")
 ELSEWHERE = ("lymphoid_aggregates", "collagen_fibres", "red_blood_cells", "neutrophils", "skin")
@@ -61,15 +63,28 @@ def _tests(rated: pd.DataFrame, feature: str, comparisons: int = 1) -> dict[str,
     }
 
 
-def _share(count: dict[str, int]) -> str:
-    return f"{count['present']}/{count['tiles']} ({count['present'] / count['tiles']:.0%})" if count["tiles"] else "–"
+def _share(tally: dict[str, int]) -> str:
+    return f"{tally['present']}/{tally['tiles']} ({tally['present'] / tally['tiles']:.0%})" if tally["tiles"] else "–"
+
+
+def results_folder(review: Path, sheet: Path) -> tuple[Path, str]:
+    """Return where a sheet's results go, and the name by which they know it. They replace no other sheet's.
+
+    The first sheet's go into the review's folder, and each other's into a folder within it.
+    """
+    name = Path(os.path.relpath(sheet.resolve(), review.resolve())).as_posix()
+    own = review / f"results-{file_name(sheet.stem)}"
+    for folder in chain([review, own], (own.with_name(f"{own.name}-{number}") for number in count(2))):
+        if not (folder / _RESULTS).exists() or read_json(folder / _RESULTS).get("sheet") == name:
+            break
+    return folder, name
 
 
 def write_patch_review(folder: Path, result: dict[str, Any]) -> str:
     """Write the report and results.json, and return a summary for the terminal."""
     template = "mastos.pathology.subtype:patch_review.html"
     write_page(folder / "report.html", template, result=result, say=wording, share=_share)
-    write_json(folder / "results.json", result)
+    write_json(folder / _RESULTS, result)
     rows = [
         [f["feature"], *map(_share, f["counts"].values()), *(wording.p_value(f[p]) for p in ("p_tiles", "p_patients"))]
         for f in result["features"]

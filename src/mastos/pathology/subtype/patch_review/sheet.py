@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from itertools import chain, count, takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,7 @@ _ANSWERS = dict.fromkeys(("yes", "y", "1", "true", "x", "present"), 1.0)
 _ANSWERS |= dict.fromkeys(("no", "n", "0", "false", "absent"), 0.0)
 _GRADES = {"high": 1.0, "low": 0.0, "intermediate": 0.0}
 _PICTURE_PX = 256
+_A_TILE = ["case_id", "image", "x", "y", "side", "attention", "subtype"]
 _INSTRUCTIONS = (
     "Is the tile tumour? If yes, answer the next four columns. If no, answer the five after them. "
     "Low and intermediate nuclear grades count as no. Do not sort the rows: the pictures would stay behind."
@@ -40,17 +42,42 @@ def choose_tiles(top: pd.DataFrame, per_class: int, per_patient: int) -> pd.Data
     return top.loc[turn[turn <= per_patient].sort_values(kind="stable").index].groupby("subtype").head(per_class)
 
 
-def export_review(source: Path, out: Path, per_class: int, per_patient: int) -> pd.DataFrame:
-    """Write a blinded sheet of the top tiles in `source` to `out`, and return its key."""
-    if out.exists() and any(out.iterdir()):
-        raise bad_input("a new folder", "one with files, perhaps a filled sheet", "Give another --out.", out)
+def _pictured(source: Path) -> pd.DataFrame:
     top = read_stored(source / TOP_TILES_FILE)
     if (top := top[top["picture"] != ""]).empty:
         remedy = (
             "They need the tiles' coordinates and the slides: beside a bag, name its slide in the `slide_file` column."
         )
         raise bad_input("pictures of top tiles", "none", remedy, source / TOP_TILES_FILE)
-    chosen = choose_tiles(top, per_class, per_patient)
+    return top
+
+
+def rounds_in(reviews: Path) -> list[Path]:
+    """Return the folders of the patch reviews that `mastos view` has drawn, the oldest first."""
+    names = chain(["patches"], (f"patches-{number}" for number in count(2)))
+    return list(takewhile(Path.exists, (reviews / name for name in names)))
+
+
+def current_round(source: Path, reviews: Path) -> Path:
+    """Return the patch review of the top tiles in `source`. It is drawn once, so that every reviewer rates the same."""
+
+    def tiles(table: pd.DataFrame) -> set[tuple[str, ...]]:
+        return set(table[_A_TILE].itertuples(index=False, name=None))
+
+    wanted, earlier = tiles(choose_tiles(_pictured(source), PER_CLASS, PER_PATIENT)), rounds_in(reviews)
+    for folder in earlier:
+        if tiles(read_stored(folder / KEY)) == wanted:
+            return folder
+    folder = reviews / (f"patches-{len(earlier) + 1}" if earlier else "patches")
+    export_review(source, folder, PER_CLASS, PER_PATIENT)
+    return folder
+
+
+def export_review(source: Path, out: Path, per_class: int, per_patient: int) -> pd.DataFrame:
+    """Write a blinded sheet of the top tiles in `source` to `out`, and return its key."""
+    if out.exists() and any(out.iterdir()):
+        raise bad_input("a new folder", "one with files, perhaps a filled sheet", "Give another --out.", out)
+    chosen = choose_tiles(_pictured(source), per_class, per_patient)
     # Random codes give the order too, and match no other export's key.
     codes = [f"T{number:08}" for number in secrets.SystemRandom().sample(range(10**8), len(chosen))]
     key = chosen.assign(tile=codes).sort_values("tile")
@@ -84,10 +111,10 @@ def _write_sheet(path: Path, codes: list[str], pictures: Path, synthetic: bool) 
     book.save(path)
 
 
-def read_review(folder: Path, sheet: Path | None, blank_is_no: bool) -> pd.DataFrame:
+def read_review(folder: Path, sheet: Path, blank_is_no: bool) -> pd.DataFrame:
     """Return the key, with each feature as 1, 0, or NaN where it was not rated or does not apply."""
     key = read_table(require_file(folder / KEY, "Give the --out of `mastos review export`."), ("tile", "subtype")).frame
-    table = read_table(sheet or folder / FOR_REVIEWER / SHEET, ("tile", *FEATURES))
+    table = read_table(sheet, ("tile", *FEATURES))
     codes = table.frame["tile"].str.upper()
     problems = [
         *table.problems(codes[~codes.isin(key["tile"])], "tile", f"a code of {KEY}", "Use this export's own sheet."),

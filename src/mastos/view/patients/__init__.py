@@ -1,0 +1,1 @@
+"""`mastos patients`: one page a patient, across tasks."""

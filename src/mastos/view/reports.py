@@ -1,0 +1,42 @@
+"""The signed report. It is written once, as a page that holds its own pictures, and is never written again."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+
+from mastos.core.hashing import hash_value
+from mastos.report.pages import file_name, write_page
+from mastos.view.accounts import signed_account
+from mastos.view.images import as_jpeg
+from mastos.view.journal import Event
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One image in a report: what is said of it, and its pictures by their captions."""
+
+    name: str
+    note: str
+    figures: dict[str, Image.Image] = field(default_factory=dict)
+
+
+def report_path(reviews: Path, sign: Event) -> Path:
+    """Return where the report of a sign-off is kept."""
+    return reviews / "reports" / f"{file_name(sign.facts['case_id'])}-{sign.time[:10]}-{hash_value(sign.id)[:8]}.html"
+
+
+def write_report(reviews: Path, sign: Event, earlier: list[Event], exhibits: list[Exhibit], synthetic: bool) -> None:
+    """Write the report of a sign-off, which replaces the `earlier` ones of its case."""
+    write_page(
+        report_path(reviews, sign),
+        "mastos.view:case_report.html",
+        signed=sign,
+        account=signed_account(sign.facts),
+        patient=next(iter(sign.facts["rows"].values())),
+        earlier=[(own, signed_account(own.facts)) for own in earlier],
+        exhibits=exhibits,
+        embedded=lambda image: f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}",
+        synthetic=synthetic,
+    )
