@@ -93,6 +93,8 @@ def on_screen(page, side, x, y):
 
 
 def drag_around(page, corners):
+    # A tab in the background takes a second over each move.
+    page.bring_to_front()
     page.mouse.move(*corners[0])
     page.mouse.down()
     for corner in corners[1:]:

@@ -59,7 +59,8 @@ class Tab:
         return self.of_picture("size")
 
     def do(self, kind, **facts):
-        assert (answer := self.send(kind, **facts)).status_code == 200, answer.text
+        answer = self.send(kind, **facts)
+        assert answer.status_code == 200, answer.text
         return answer.json["said"]
 
     def sign(self, **facts):

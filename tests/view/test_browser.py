@@ -87,7 +87,7 @@ def test_no_nucleus_is_lost_or_counted_twice_or_where_nothing_counts(browser, re
             expect(page.locator("#notice")).to_contain_text("an area that is left out")
         tally(other, COUNT[0] - POSITIVE[out].sum(), COUNT[1] + 1 - out.sum())
         photograph(page, "ki67-regions")
-        other.get_by_text("History").click()
+        other.get_by_text("History", exact=True).click()
         other.locator(".history p", has_text="Region excluded").get_by_role("button").click()
         tally(other, COUNT[0], COUNT[1] + 1)
 
@@ -104,7 +104,7 @@ def test_the_screen_the_list_and_the_report_round_alike(browser, tmp_path):
         expect(page.locator(".score")).to_have_text("29.96%")
         expect(page.locator("#qualifier")).to_have_text("intermediate, global score")
         sign_off(page)
-        expect(printed(page).locator(".verdict")).to_have_text("29.96% intermediate, global score")
+        expect(printed(page).locator(".verdict")).to_have_text("Ki67 29.96% intermediate, global score")
         page.get_by_role("link", name="Mastos").click()
         expect(page.locator("tbody td").last).to_have_text("29.96%")
 
@@ -286,6 +286,7 @@ def test_three_quick_keys_sign_a_case_although_one_image_is_unreadable(browser, 
         page.go_back()
         expect(page.locator("aside .tag")).to_have_text("signed off")
         expect(page.locator("#mask")).to_contain_text("accepted")
+        expect(page.locator("aside dl")).to_contain_text("Model")
         shown, report = page.locator("aside dd, aside .warning, .score").all_inner_texts(), printed(page)
         for said in (*shown, "broken.png", "It could not be shown", "The lesion, with 15 mm around it"):
             expect(report.locator("body")).to_contain_text(said)
@@ -310,16 +311,17 @@ def test_the_window_spreads_a_lesions_greys_and_inverts(browser, mammograms):
 
     with Serving(mammograms, aided=False) as server:
         page = opened(browser, server.address, "a")
-        settles(lambda middle, beside: middle - beside > 130)
+        settles(lambda middle, beside: middle < 245 and middle - beside > 130)
         page.keyboard.press("b")
-        settles(lambda middle, beside: middle - beside == pytest.approx(0.3 * 255, abs=8))
+        # The lesion is 0.3 above its surroundings, and the breast's window is 0.74 wide.
+        settles(lambda middle, beside: middle - beside == pytest.approx(255 * 0.3 / 0.74, abs=8))
         page.get_by_label("Width").fill("0.1")
         page.get_by_label("Level").fill("0.55")
         settles(lambda middle, beside: (middle, beside) == (255, 0))
         page.keyboard.press("i")
         settles(lambda middle, beside: (middle, beside) == (0, 255))
         page = opened(browser, server.address, "b")
-        settles(lambda middle, beside: beside - middle == pytest.approx(0.3 * 255, abs=8))
+        settles(lambda middle, beside: beside - middle == pytest.approx(255 * 0.3 / 0.74, abs=8))
 
 
 def test_both_lesions_of_a_mammogram_reach_their_own_rows_over_two_rounds(mammograms, mastos, tmp_path):

@@ -79,7 +79,7 @@ def test_ki67_from_the_first_click_to_the_next_training(browser, mastos, tmp_pat
         sign_off(page)
         photograph(page, "ki67-case")
         report = printed(page)
-        for said in (f"Case {HOSTILE}", page.locator(".score").inner_text(), "by Test, with the model in view"):
+        for said in (f"Case {HOSTILE}", f"Ki67 {page.inner_text('.score')}", "by Test, with the model in view"):
             expect(report.locator("body")).to_contain_text(said)
         assert report.locator("img[src=x]").count() == page.locator("img").count() == 0
         photograph(report, "ki67-report")
@@ -178,7 +178,7 @@ def test_attention_and_the_blinded_tiles(browser, mastos, tmp_path, small_encode
             page.keyboard.press(key)
         assert not page.evaluate(painted)
         page.get_by_label("Against or for tnbc").check()
-        page.wait_for_function(painted)
+        page.wait_for_function(f"() => {painted}")
         photograph(page, "he-class")
         sign_off(page)
         report = printed(page)

@@ -245,8 +245,9 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
     (tmp_path / "cases.csv").write_text("case_id,file\na,100.svs\na,150.svs\n")
     mastos("predict", "ki67", tmp_path / "cases.csv", "--model", "deconvolution", "--out", tmp_path / "out")
     late = Tab(shutil.copytree(tmp_path / "out", tmp_path / "copy"))
-    shutil.rmtree(tmp_path / "copy" / "overlays")
+    unaided = Tab(tmp_path / "out", "Other", aided=False)
     late.open(0), late.open(1)
+    shutil.rmtree(tmp_path / "copy" / "overlays")
     assert "they have gone" in late.send("sign", revision=0).text
 
     tab = Tab(tmp_path / "out")
@@ -258,7 +259,6 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
     tab.sign()
     assert tab.now["signed"]["positive_cells"] + tab.now["signed"]["negative_cells"] == sum(sizes) + 1
 
-    unaided = Tab(tmp_path / "copy", "Other", aided=False)
     unaided.open(0)
     assert "150.svs not opened" in unaided.send("sign", revision=0, score=20).text
 
@@ -308,7 +308,7 @@ def test_a_withheld_score_shows_only_once_it_is_settled_or_overruled(tmp_path, m
     pixels, tumour = with_a_control()
     tab = Tab(out := counted(tmp_path, pixels))
     assert (tab.now["tally"], tab.account["headline"], tab.account["qualifier"]) == (None, "", "Withheld")
-    assert "Withheld The model withheld its answer: Its pieces of tissue score" in tab.sign().report
+    assert "Withheld The model withheld its answer: its pieces of tissue score" in tab.sign().report
     assert "still withheld" in mastos("corrections", "export", out, "--out", tmp_path / "data").out
     assert "glass" in tab.send("control", x=500, y=100).text
     tab.do("exclude", ring=ring(640, 340, 720, 660))
@@ -332,7 +332,8 @@ def test_a_signed_report_never_changes(tmp_path, mastos):
     stored = file.read_bytes()
     again = ("--model", V1 / "ki67" / "model", "--out", out, "--overwrite")
     assert mastos("predict", "ki67", tmp_path / "a.svs", *again).code == 0
-    assert (later := Tab(out)).report == report
+    later = Tab(out)
+    assert later.report == report
     assert later.account["facts"] == account["facts"]
     assert "a later prediction" in later.send("sign", revision=tab.now["revision"], answer=tab.now["answer"]).text
     later.do("add", x=420, y=3, positive=True)

@@ -28,7 +28,7 @@ def results(tmp_path_factory):
 
 
 def replay(edits):
-    """The cells by their origin, which is an edit's ID or the model, and their place. Also whether each place counts."""
+    """The cells by their origin, an edit's ID or the model, and their place. Also whether each place counts."""
     counts = PLACES[:, 0] < REGION
     cells = {("model", n): {"positive": POSITIVE[n]} for n in np.flatnonzero(counts[: len(CENTRES)])}
     for id_, kind, facts in edits:
@@ -100,10 +100,11 @@ def test_the_screen_the_report_and_the_export_hold_the_same_cells(results, tmp_p
         assert (tab.now["tally"]["positive"], tab.now["tally"]["cells"]) == (positive, len(expected))
     score = tabs[1].now["tally"]["score"]
     assert float(score[:-1]) == pytest.approx(100 * positive / len(expected), abs=0.0501)
-    for said in (f"Case a {score} ", f"{positive} positive of {len(expected)} cells"):
+    for said in (f"Ki67 {score} ", f"{positive} positive of {len(expected)} cells"):
         assert said in tabs[0].sign().report
 
-    assert open_viewer(out).export(data := tmp_path / "data") == [f"{data / 'corrections.csv'}: 1 images."]
+    data = tmp_path / "data"
+    assert open_viewer(out).export(data) == [f"{data / 'corrections.csv'}: 1 images."]
     row = {"annotations": data / pd.read_csv(data / "corrections.csv")["annotations"][0]}
     with open_slide(results.parent / "a.svs") as slide:
         marks = marks_of(slide, row | {"region": results.parent / "region.geojson"})

@@ -40,7 +40,8 @@ class Film(TiledImage):
     def window_of(self, box: tuple[int, int, int, int]) -> Window:
         """Return the window that spreads a box's greys over the screen's, so that dense tissue is not all white."""
         low, high = np.percentile(np.asarray(self.greys.crop(box)), [1, 99.9]).tolist()
-        return (low, high) if high > low else self.window
+        # The lesion is most often the brightest, and its texture shows better in light grey than in white.
+        return (low, high + 0.1 * (high - low)) if high > low else self.window
 
     def picture(self, mask: Bools, box: tuple[int, int, int, int], window: Window, side_px: int) -> Image.Image:
         """Return a box with the lesion's outline. It is left blank if the image may show its patient's name."""

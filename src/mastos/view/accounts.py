@@ -34,8 +34,8 @@ class Account:
         return replace(self, facts=[*self.facts, *more], warnings=[*self.warnings, *filter(None, warnings)])
 
 
-def sentence(text: str) -> str:
-    """Return a flag or a reason as a sentence."""
+def _sentence(text: str) -> str:
+    """Return a flag as a sentence."""
     return text and text[0].upper() + text[1:] + ("" if text.endswith(".") else ".")
 
 
@@ -59,8 +59,8 @@ def account_of(answer: Row, scores: Row | None = None) -> Account:
     about = {"Left out of the slide": "left_out", "Question": "question", "Model": "model"}
     return account.adding(
         {title: answer.get(column, "") for title, column in about.items()},
-        f"{_BY_STATUS[answer['status']]}: {sentence(answer['reason'])}" if answer.get("reason") else "",
-        *map(sentence, dict.fromkeys(flags)),
+        f"{_BY_STATUS[answer['status']]}: {answer['reason'].removesuffix('.')}." if answer.get("reason") else "",
+        *map(_sentence, dict.fromkeys(flags)),
         _TRAINED_ON.get(answer.get("trained_on", ""), ""),
         LOCAL if answer.get("model_evidence") == "local" else "",
     )

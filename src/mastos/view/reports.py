@@ -27,7 +27,9 @@ def report_path(reviews: Path, sign: Event) -> Path:
     return reviews / "reports" / f"{file_name(sign.facts['case_id'])}-{sign.time[:10]}-{hash_value(sign.id)[:8]}.html"
 
 
-def write_report(reviews: Path, sign: Event, earlier: list[Event], exhibits: list[Exhibit], synthetic: bool) -> None:
+def write_report(
+    reviews: Path, sign: Event, earlier: list[Event], exhibits: list[Exhibit], *, measure: str, synthetic: bool
+) -> None:
     """Write the report of a sign-off, which replaces the `earlier` ones of its case."""
     write_page(
         report_path(reviews, sign),
@@ -38,5 +40,6 @@ def write_report(reviews: Path, sign: Event, earlier: list[Event], exhibits: lis
         earlier=[(own, signed_account(own.facts)) for own in earlier],
         exhibits=exhibits,
         embedded=lambda image: f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}",
+        measure=measure,
         synthetic=synthetic,
     )

@@ -46,6 +46,8 @@ class Viewer(ABC, Generic[Opened]):
     """The kinds of event that change an image's result, each with its name for a reader."""
     pinned: tuple[str, ...] = ()
     """The suffixes of the model's files that corrections refer to. Only the last is sure to exist."""
+    measure = ""
+    """What its scores are of, which a report puts before the number."""
     scored_by = "global"
 
     def __init__(self, source: Source, reviewer: Reviewer) -> None:
@@ -219,7 +221,7 @@ class Viewer(ABC, Generic[Opened]):
                 notes.append(f"It could not be shown to the reviewer. {reason}")
             exhibits.append(Exhibit(picture.name, " ".join(notes).strip(), self.figures(case, picture)))
         earlier = [event for event in before if event.kind == "sign"]
-        write_report(self.source.reviews, sign, earlier, exhibits, case.synthetic)
+        write_report(self.source.reviews, sign, earlier, exhibits, measure=self.measure, synthetic=case.synthetic)
 
     def rate(self, request: Request, answers: dict[str, bool]) -> None:
         """Record the answers about a tile, where the task has a blinded review."""

@@ -78,3 +78,14 @@ def test_heterogeneity_is_the_planted_spread_and_not_the_counting_noise():
 
 def test_categories_are_the_working_groups():
     assert [ki67.category(score) for score in (5, 5.01, 29.99, 30)] == ["low", "intermediate", "intermediate", "high"]
+
+
+def test_the_weighted_score_goes_by_area_and_its_interval_covers_it():
+    """A dense half at 60% and a sparse half at 10%, with stray negative cells far from both."""
+    dense, sparse = (np.mgrid[1:1000:step, 1:2000:step].reshape(2, -1).T for step in (10, 20))
+    xy = np.vstack([dense, sparse + np.array([1000, 0]), np.mgrid[2200:3000:200, 0:2000:200].reshape(2, -1).T])
+    chance = np.repeat([0.6, 0.1, 0], [len(dense), len(sparse), 40])
+    positive = np.random.default_rng(0).random(len(xy)) < chance
+    whole, weighted = (ki67.percent_positive(xy, positive, by_area=own) for own in (False, True))
+    assert (whole.value, weighted.value) == pytest.approx((50, 35), abs=0.6)
+    assert weighted.low < 35 < weighted.high

@@ -85,16 +85,16 @@ function heading(desk) {
 // The result and the facts behind it, in the server's words, which are those of the report. No number is made here.
 function account(desk) {
   const [result, facts] = [el("div"), el("div")];
-  let own;
   const load = latest(async () => {
-    await desk.shown;
-    own = await get(`cases/${desk.now.key}/account`);
+    if (desk.session.kind === "ki67") await desk.shown;
+    desk.account = await get(`cases/${desk.now.key}/account`);
     desk.refresh();
   });
   desk.reloaders.push(load);
   load();
   desk.watchers.push(() => {
     const { tally, weighted, revision } = desk.now;
+    const own = desk.account;
     const isCurrent = own?.revision === revision;
     // A tally comes with each edit. The account of a whole slide takes seconds.
     const isTally = tally && !weighted && (desk.session.scored_by === "global" || !desk.session.aided);

@@ -55,10 +55,11 @@ export function ki67(desk) {
     desk.keys.button("z", "Undo", () => edit({ kind: "undo" })),
     session.aided && desk.keys.button("c", "View checked", check, { title: "Every cell in view is right, and may be trained on" }),
   ];
-  const overrule = desk.now.tally === null && [
-    el("p", { class: "quiet" }, "Mark a control (K), or exclude what spoils the count (X). Or sign it off without a score. If you have checked the cells, and say why in the comment:"),
-    el("div", { class: "buttons column" }, editButton(desk, "o", "overrule", "Overrule, and use this count")),
-  ];
+  const overrule = el("div", {},
+    el("p", { class: "quiet" }, "Mark a control (K), exclude what spoils the count (X), or sign it off without a score. If you have checked the cells, and say why in the comment:"),
+    el("div", { class: "buttons column" }, session.aided && editButton(desk, "o", "overrule", "Overrule, and use this count")),
+  );
+  desk.watchers.push(() => (overrule.hidden = Boolean(desk.now.tally || desk.account?.headline)));
   return el("div", {}, overrule, count?.panel, el("h2", {}, "Correct"), el("div", { class: "buttons" }, toolButtons(desk, tools), others));
 }
 

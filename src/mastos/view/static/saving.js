@@ -95,7 +95,7 @@ async function send(key, body) {
     const answer = await get("events", { method: "POST", headers: { "Content-Type": "application/json" }, body });
     settle(key, true);
     document.dispatchEvent(new CustomEvent("saved", { detail: answer }));
-    if (answer.said && request.tab === tab) tell(answer.said);
+    if ((answer.said || request.edit.kind === "sign") && request.tab === tab) tell(answer.said);
   } catch (error) {
     if (!error.status || error.status === 503) throw error;
     const isWatched = request.tab === tab && age(key) < 2 * LEFT_OVER_MS && location.hash.includes(request.case);

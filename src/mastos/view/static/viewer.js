@@ -43,7 +43,7 @@ export class Viewer {
     handle("update-viewport", () => this.draw());
     for (const name of ["open", "viewport-change", "after-resize"]) handle(name, on.moved);
     if (size.box) handle("open", () => this.show(size.box));
-    this.osd.addOnceHandler("tile-loaded", on.loaded);
+    for (const name of ["tile-loaded", "tile-load-failed"]) this.osd.addOnceHandler(name, on.loaded);
     // Its own keys would mirror and turn the picture under the overlays.
     handle("canvas-key", (event) => (event.preventDefaultAction = !/^(Arrow|[-+=0]$)/.test(event.originalEvent.key)));
     handle("canvas-click", (event) => event.quick && !this.#isSecondClick(event) && on.clicked(...place(event), event));

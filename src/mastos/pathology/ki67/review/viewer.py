@@ -48,7 +48,7 @@ _EARLIER_MODEL = "These are an earlier model's cells, which this review was begu
 class Ki67Viewer(Viewer[OpenSlide]):
     """Shows the counted cells, and exports corrected ones as annotations and unaided scores as readers' columns."""
 
-    kind = "ki67"
+    kind, measure = "ki67", "Ki67"
     corrections: ClassVar = {
         "add": "Cell added",
         "positive": "Cell made positive",
