@@ -6,6 +6,7 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
+from scipy import ndimage
 
 from mastos.pathology.slides import jpeg_tiles
 from mastos.pathology.slides.jpeg_tiles import jpeg_levels
@@ -65,3 +66,14 @@ def test_a_tile_that_breaks_off_is_damage_and_costs_no_other_thread_its_tile(sli
     with open_slide(slide) as opened, ThreadPoolExecutor(4) as pool:
         lost = [tile is None for tile in pool.map(lambda box: opened.read(box, (256, 256)), 5 * boxes)]
     assert lost == 5 * [number in (5, 9) for number in range(16)]
+
+
+@pytest.mark.parametrize("downsample", [1, 2, 8, 32])
+def test_a_preview_is_the_slide_as_a_model_would_read_it_within_a_few_grey_levels(tmp_path, monkeypatch, downsample):
+    # Neither side divides by 4, so the second level's downsample is no whole number.
+    pixels = ndimage.gaussian_filter(tissue(1101, 1303), (downsample, downsample, 0))
+    with open_slide(write_svs(tmp_path / "a.svs", pixels, compression="jpeg")) as opened:
+        corner, size = (3, 5), tuple(np.subtract(opened.size_at(downsample), (3, 5)).tolist())
+        expected = opened.salvage(corner, size, downsample, sharp=False)[0]
+        monkeypatch.delattr(type(opened), "salvage")
+        assert np.abs(np.asarray(opened.preview(corner, size, downsample), int) - expected)[:-1, :-1].mean() < 1.5

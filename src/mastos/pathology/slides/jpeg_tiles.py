@@ -1,7 +1,7 @@
 """Decoding a TIFF's JPEG tiles directly, which gives OpenSlide's pixels several times faster."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -25,38 +25,54 @@ class JpegTiles:
         self._size, self._shape = (page.imagewidth, page.imagelength), (page.tilelength, page.tilewidth, 3)
         self._across = -(-page.imagewidth // page.tilewidth)
         self._spans = np.column_stack([page.dataoffsets, page.databytecounts]).astype(np.int64)
+        self._path = path
         # Windows that do not lie on the file's grid share their outer tiles.
-        self._decoded = lru_cache(_PIXELS_KEPT // (page.tilelength * page.tilewidth))(partial(_decoded, path, head))
+        self._decoded = lru_cache(_PIXELS_KEPT // (page.tilelength * page.tilewidth))(
+            lambda _offset, stored, size: _decoded(head, stored, size)
+        )
 
-    def read(self, x: int, y: int, width: int, height: int) -> Array | None:
-        """Return a box of the level, or None where a tile is missing or damaged."""
-        pixels, (tall, wide, _) = np.empty((height, width, 3), np.uint8), self._shape
-        for top in range(y - y % tall, y + height, tall):
-            for left in range(x - x % wide, x + width, wide):
-                tile = self._decoded(*self._spans[top // tall * self._across + left // wide].tolist())
-                if tile is None or tile.shape != self._shape:
-                    return None
-                x0, y0, x1, y1 = max(x, left), max(y, top), min(x + width, left + wide), min(y + height, top + tall)
-                pixels[y0 - y : y1 - y, x0 - x : x1 - x] = tile[y0 - top : y1 - top, x0 - left : x1 - left]
+    def read(self, x: int, y: int, width: int, height: int, shrink: int = 1) -> Array | None:
+        """Return a box of the level, or None where a tile is missing or damaged.
+
+        JPEG decodes faster to a size that is smaller by a `shrink` of 2, 4 or 8. The box is of the level so shrunk.
+        """
+        pixels, tall, wide = np.empty((height, width, 3), np.uint8), self._shape[0] // shrink, self._shape[1] // shrink
+        lefts, size = range(x - x % wide, x + width, wide), None if shrink == 1 else (tall, wide)
+        with self._path.open("rb") as stream:
+            for top in range(y - y % tall, y + height, tall):
+                first, tiles = top // tall * self._across + x // wide, []
+                for offset, length in self._spans[first : first + len(lefts)].tolist():
+                    stream.seek(offset)
+                    tiles.append(self._decoded(offset, stream.read(length), size))
+                    if tiles[-1] is None or tiles[-1].shape != (tall, wide, 3):
+                        return None
+                y0, y1, row = max(y, top), min(y + height, top + tall), np.concatenate(tiles, axis=1)
+                pixels[y0 - y : y1 - y] = row[y0 - top : y1 - top, x % wide : x % wide + width]
         return pixels
 
-    def agrees_with(self, read: Callable[[int, int, int, int], Array]) -> bool:
-        """Return whether `read` decodes the most detailed tile alike, as tags and streams may disagree on colour."""
+    def agrees_with(self, read: Callable[[int, int, int, int], Array], tolerance: float = 0) -> bool:
+        """Return whether `read` decodes the most detailed tile alike, as tags and streams may disagree on colour.
+
+        With a `tolerance`, only the mean of each colour must lie that near.
+        """
         (row, column), (tall, wide, _) = divmod(int(self._spans[:, 1].argmax()), self._across), self._shape
         x, y = column * wide, row * tall
         box = (x, y, min(wide, self._size[0] - x), min(tall, self._size[1] - y))
-        return (own := self.read(*box)) is not None and np.array_equal(own, read(*box))
+        if (own := self.read(*box)) is None:
+            return False
+        if tolerance:
+            return np.allclose(own.mean(axis=(0, 1)), read(*box).mean(axis=(0, 1)), rtol=0, atol=tolerance)
+        return np.array_equal(own, read(*box))
 
 
-def _decoded(path: Path, head: bytes, offset: int, length: int) -> Array | None:
-    with path.open("rb") as stream:
-        stream.seek(offset)
-        stored = stream.read(length)
+def _decoded(head: bytes, stored: bytes, size: tuple[int, int] | None) -> Array | None:
+    height, width = size or (0, 0)
     try:
         # Strictly: most decoders fill a damaged tile with grey, and say nothing.
-        return simplejpeg.decode_jpeg(head + stored[2:], strict=True) if stored.startswith(_START) else None
+        tile = simplejpeg.decode_jpeg(head + stored[2:], min_height=height, min_width=width, strict=True)
     except ValueError:
         return None
+    return tile if stored.startswith(_START) else None
 
 
 def jpeg_levels(path: Path) -> dict[tuple[int, int], JpegTiles]:

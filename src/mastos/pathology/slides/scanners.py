@@ -1,5 +1,6 @@
 """Scanners' own formats, through OpenSlide or, for KFBIO's, through kfbslide, which has the same interface."""
 
+import math
 import re
 import threading
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from mastos.core.errors import MachineError
 from mastos.core.formats import parts_of
@@ -16,6 +17,7 @@ from mastos.pathology.slides.jpeg_tiles import JpegTiles, jpeg_levels
 from mastos.pathology.slides.source import Box, Level, Source
 
 T = TypeVar("T")
+_LARGEST_PREVIEW = 8192
 # OpenSlide has one exception, and much the same words, for a file that is cut short and for a failing disk.
 _MAYBE_THE_MACHINE = re.compile(r"(?i)read error|i/o error|input/output|couldn't (open|read|seek)|allocat|memory")
 
@@ -68,17 +70,38 @@ class ScannerSource(Source):
             return Image.fromarray(pixels)
         return self._twice(lambda: self._through_handle(level, x, y, width, height))
 
-    def _direct(self, level: int) -> JpegTiles | None:
-        """Return the level's JPEG tiles if its downsample is a whole number. OpenSlide interpolates any other."""
+    def preview(self, level: int, box: Box, size: tuple[int, int]) -> Image.Image | None:
+        stored, shrink = self.levels[level], next(n for n in (8, 4, 2, 1) if n == 1 or n * size[0] <= 1.02 * box.width)
+        x, y, width, height = (value / shrink for value in box)
+        left, top, right, bottom = math.floor(x), math.floor(y), math.ceil(x + width), math.ceil(y + height)
+        stored_size = min(right, stored.width // shrink) - left, min(bottom, stored.height // shrink) - top
+        if min(*stored_size, left + 1, top + 1) <= 0 or max(stored_size) > _LARGEST_PREVIEW:
+            return None
+        if (
+            not (tiles := self._direct(level, exact=False))
+            or (pixels := tiles.read(left, top, *stored_size, shrink)) is None
+        ):
+            return None
+        image = Image.fromarray(pixels)
+        if image.size != (whole := (right - left, bottom - top)):
+            image = ImageOps.expand(image, (0, 0, whole[0] - image.width, whole[1] - image.height), "white")
+        return image.resize(size, Image.Resampling.BOX, (x - left, y - top, x + width - left, y + height - top))
+
+    def _direct(self, level: int, exact: bool = True) -> JpegTiles | None:
+        """Return the level's JPEG tiles. They are `exact` if its downsample is whole: OpenSlide interpolates others."""
+        stored = self.levels[level]
+        if not self._is_plain_tiff or (exact and not float(stored.downsample).is_integer()):
+            return None
         with self._choosing:
             if level not in self._chosen:
-                self._chosen[level], stored = None, self.levels[level]
-                if self._is_plain_tiff and float(stored.downsample).is_integer():
-                    # Whatever goes wrong here, OpenSlide will meet too, and say what it is.
-                    with suppress(Exception):
-                        tiles = jpeg_levels(self.path)[stored.width, stored.height]
-                        if tiles.agrees_with(lambda *box: np.asarray(self._through_handle(level, *box))[..., :3]):
-                            self._chosen[level] = tiles
+                self._chosen[level], tolerance = None, 0 if float(stored.downsample).is_integer() else 2
+                # Whatever goes wrong here, OpenSlide will meet too, and say what it is.
+                with suppress(Exception):
+                    tiles = jpeg_levels(self.path)[stored.width, stored.height]
+                    if tiles.agrees_with(
+                        lambda *box: np.asarray(self._through_handle(level, *box))[..., :3], tolerance
+                    ):
+                        self._chosen[level] = tiles
             return self._chosen[level]
 
     def _through_handle(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:

@@ -132,6 +132,20 @@ class Slide:
                 damaged[y : y + h, x : x + w] = True
         return pixels, damaged
 
+    def preview(self, corner: tuple[int, int], size: tuple[int, int], downsample: int) -> Image.Image:
+        """Return the window of `salvage` for a screen. It is quicker but a few grey levels off, so no model sees it."""
+        level = self._level_for(downsample)
+        box = np.array([*np.add(self.bounds[:2], np.multiply(corner, downsample)), *np.multiply(size, downsample)])
+        picture = self._source.preview(level, Box(*(box / self._source.levels[level].downsample).tolist()), size)
+        if picture is None:
+            return Image.fromarray(self.salvage(corner, size, downsample, sharp=False)[0])
+        return self._recolour(picture)
+
+    def _recolour(self, picture: Image.Image) -> Image.Image:
+        for recolouring in self.recolourings:
+            picture = recolouring(picture)
+        return picture
+
     def _level_for(self, downsample: float) -> int:
         coarsest = downsample * _LEVEL_SLACK
         return max((n for n, level in enumerate(self._source.levels) if level.downsample <= coarsest), default=0)
@@ -166,6 +180,4 @@ class Slide:
                 canvas.paste(piece, (x0 - left, y0 - top), piece if piece.mode == "RGBA" else None)
         within = (x - left, y - top, min(x + width - left, canvas.width), min(y + height - top, canvas.height))
         picture = canvas.resize(size, Image.Resampling.BOX if averages else Image.Resampling.LANCZOS, within)
-        for recolouring in self.recolourings:
-            picture = recolouring(picture)
-        return np.asarray(picture)
+        return np.asarray(self._recolour(picture))

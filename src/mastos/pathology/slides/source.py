@@ -78,5 +78,9 @@ class Source(Protocol):
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         """Return a box within the level, given in the level's own pixels, as RGB or RGBA."""
 
+    def preview(self, level: int, box: Box, size: tuple[int, int]) -> Image.Image | None:
+        """Return a box of the level at `size`, if the reader has a way that is quick, and exact enough for the eye."""
+        return None
+
     def close(self) -> None:
         """Release the file."""

@@ -40,17 +40,14 @@ class OpenSlide(TiledImage):
         with self._lock:
             if self._overview is None:
                 width, height = (-(-side // self._overview_scale) for side in self.size)
-                self._overview = self._read((0, 0), (width, height), self._overview_scale)
+                self._overview = self.slide.preview((0, 0), (width, height), self._overview_scale)
             return self._overview
 
     def read(self, corner: tuple[int, int], size: tuple[int, int], scale: int) -> Image.Image:
         """Cut the coarsest zooms from one overview, since each would otherwise decode a whole level."""
         if scale < self._overview_scale:
-            return self._read(corner, size, scale)
+            return self.slide.preview(corner, size, scale)
         return cut(self.overview, corner, size, scale // self._overview_scale)
-
-    def _read(self, corner: tuple[int, int], size: tuple[int, int], scale: int) -> Image.Image:
-        return Image.fromarray(self.slide.salvage(corner, size, scale, sharp=False)[0])
 
     def canvas(self) -> Canvas:
         """Return the whole slide, to be drawn on for a report."""
@@ -62,7 +59,7 @@ class OpenSlide(TiledImage):
         size = np.minimum(side_px, self.size).astype(int) // scale
         x, y = (np.clip(centre - size * scale / 2, 0, self.size - size * scale) // scale).astype(int).tolist()
         box = Box(self.slide.bounds.x + x * scale, self.slide.bounds.y + y * scale, *(size * scale).tolist())
-        return self._canvas(self._read((x, y), tuple(size.tolist()), scale), box, scale)
+        return self._canvas(self.slide.preview((x, y), tuple(size.tolist()), scale), box, scale)
 
     def _canvas(self, image: Image.Image, box: Box, scale: int) -> Canvas:
         shown = Overview(np.asarray(image), np.zeros(image.size[::-1], bool), box, scale, self.mpp * scale)

@@ -35,7 +35,7 @@ export class Viewer {
       gestureSettingsMouse: { clickToZoom: false },
       maxZoomPixelRatio: Math.max(4, size.mpp < 10 ? 10 * size.mpp : 0),
       animationTime: 0.25,
-      imageLoaderLimit: 2,
+      imageLoaderLimit: 4,
     });
     signal.addEventListener("abort", () => this.osd.destroy());
     const handle = (name, handler) => this.osd.addHandler(name, handler);
