@@ -43,9 +43,10 @@ class JpegTiles:
                 first, tiles = top // tall * self._across + x // wide, []
                 for offset, length in self._spans[first : first + len(lefts)].tolist():
                     stream.seek(offset)
-                    tiles.append(self._decoded(offset, stream.read(length), size))
-                    if tiles[-1] is None or tiles[-1].shape != (tall, wide, 3):
+                    tile = self._decoded(offset, stream.read(length), size)
+                    if tile is None or tile.shape != (tall, wide, 3):
                         return None
+                    tiles.append(tile)
                 y0, y1, row = max(y, top), min(y + height, top + tall), np.concatenate(tiles, axis=1)
                 pixels[y0 - y : y1 - y] = row[y0 - top : y1 - top, x % wide : x % wide + width]
         return pixels
