@@ -53,8 +53,8 @@ def test_a_signed_score_decides_the_subtype_and_every_disagreement_is_named(imag
     folders = [ki67(images, tmp_path / "ki67", file=["high", "low", "high"], **ids)]
     folders.append(he(tmp_path / "he", ["luminal_a", "luminal_a", "luminal_a"], **ids))
     signed = Tab(folders[0]).sign(comment="Brisk.").now["signed"]["result"]
-    rows = "a,North,,90%,80%,0,10%\nb,North,,pos,pos,1+,\nz,North,,neg,neg,0,\n"
-    (receptors := tmp_path / "receptors.csv").write_text(HEADER + rows)
+    rows = "a,North,,90%,80%,2+,10%,not amplified\nb,North,,pos,pos,1+,,\nz,North,,neg,neg,0,,\n"
+    (receptors := tmp_path / "receptors.csv").write_text(HEADER.replace("\n", ",her2_ish\n") + rows)
     a, b, c = api.patients(folders, out=(out := tmp_path / "pages"), receptors=receptors).to_dict("records")
 
     assert (a["surrogate_subtype"], a["signed"], a["results"]) == ("luminal_b", 1, 2)
@@ -62,7 +62,14 @@ def test_a_signed_score_decides_the_subtype_and_every_disagreement_is_named(imag
         "The subtype: luminal_b by the receptors; luminal_a by the model on H&E slides. "
         f"Ki67, at the cut-off of 14%: {signed} by the score that Test signed; 10% by the laboratory."
     )
-    for said in (f"the signed Ki67 of {signed}", "Signed by Test on", "Brisk.", "probability 0.70", "Not signed"):
+    for said in (
+        f"the signed Ki67 of {signed}",
+        "Signed by Test on",
+        "HER2 negative (by ISH; IHC 2+)",
+        "Brisk.",
+        "probability 0.70",
+        "Not signed",
+    ):
         assert said in page(out, a)
     # So few cells are flagged, and a flagged score that nobody signed settles nothing.
     assert (b["surrogate_subtype"], b["disagreements"]) == ("", "")

@@ -68,7 +68,10 @@ def patients(
     breasts = mastos.patients(results, out=out, receptors=receptors, site=site, ki67_cut=ki67_cut)
     print(f"Wrote {out / INDEX}: {counted(breasts['page'].nunique(), 'patient')}.")
     print(f"{breasts['signed'].sum()} of their {counted(breasts['results'].sum(), 'result')} are signed.")
-    for column, said in (("disagreements", "whose sources disagree"), ("notes", "with results that are not joined")):
+    for column, said in (
+        ("disagreements", "whose sources disagree"),
+        ("notes", "with a note on results that are kept apart"),
+    ):
         if count := breasts["page"][breasts[column] != ""].nunique():
             print(f"Patients {said}: {count}.")
     if (breasts["site"] == "").any() and len(results) > 1:

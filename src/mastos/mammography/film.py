@@ -13,7 +13,9 @@ from mastos.mammography.lesions.patch import Patch
 from mastos.mammography.lesions.pictures import draw_overlay
 from mastos.view.images import TiledImage, Window, cut, in_window
 
-AROUND_MM = 15
+AROUND_MM, _RIM_MM = 15, 4
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels."""
 
 
 class Film(TiledImage):
@@ -30,20 +32,25 @@ class Film(TiledImage):
     def read(self, corner: tuple[int, int], size: tuple[int, int], scale: int) -> Image.Image:
         return cut(self.greys, corner, size, scale)
 
-    def around(self, mask: Bools) -> tuple[int, int, int, int]:
-        """Return the left, top, right and bottom of a lesion with its surroundings."""
+    def around(self, mask: Bools, margin_mm: float = AROUND_MM) -> Box:
+        """Return the box of a lesion with its surroundings."""
         ((rows, columns),) = ndimage.find_objects(mask.view(np.uint8))
-        down, across = np.divide(AROUND_MM, self.spacing_mm)
+        down, across = np.divide(margin_mm, self.spacing_mm)
         box = (columns.start - across, rows.start - down, columns.stop + across, rows.stop + down)
         return tuple(np.clip(box, 0, (*self.size, *self.size)).astype(int).tolist())
 
-    def window_of(self, box: tuple[int, int, int, int]) -> Window:
-        """Return the window that spreads a box's greys over the screen's, so that dense tissue is not all white."""
-        low, high = np.percentile(np.asarray(self.greys.crop(box)), [1, 99.9]).tolist()
-        # The lesion is most often the brightest, and its texture shows better in light grey than in white.
-        return (low, high + 0.1 * (high - low)) if high > low else self.window
+    def window_of(self, mask: Bools) -> Window:
+        """Return the window that spreads the greys of a lesion and its rim over the screen's.
 
-    def picture(self, mask: Bools, box: tuple[int, int, int, int], window: Window, side_px: int) -> Image.Image:
+        Fat or air further off has no say, or a lesion in dense tissue would be a white patch.
+        """
+        left, top, right, bottom = box = self.around(mask, _RIM_MM)
+        greys, inside = np.asarray(self.greys.crop(box)), mask[top:bottom, left:right]
+        low, high = min(np.percentile(greys[inside], 5), np.percentile(greys, 25)), np.percentile(greys, 99.5)
+        # Some room on both sides, so that neither the rim is black nor the lesion white.
+        return (float(low - 0.5 * (high - low)), float(high + 0.1 * (high - low))) if high > low else self.window
+
+    def picture(self, mask: Bools, box: Box, window: Window, side_px: int) -> Image.Image:
         """Return a box with the lesion's outline. It is left blank if the image may show its patient's name."""
         left, top, right, bottom = box
         greys = np.asarray(in_window(self.greys.crop(box), window)) / np.float32(255)

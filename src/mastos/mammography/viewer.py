@@ -74,9 +74,10 @@ class MammogramViewer(Viewer[Film]):
     def about(self, picture: Picture) -> Facts:
         """Add the windows to choose from, and the box that the lesion is first shown in."""
         film, mask = self.opened(picture), self._mask(picture)
-        box = film.around(mask) if mask is not None and mask.any() else None
-        windows = {"breast": film.window, "lesion": film.window_of(box) if box else film.window}
-        return super().about(picture) | {"box": box, "windows": windows}
+        box, window = (
+            (film.around(mask), film.window_of(mask)) if mask is not None and mask.any() else (None, film.window)
+        )
+        return super().about(picture) | {"box": box, "windows": {"breast": film.window, "lesion": window}}
 
     def overlays(self) -> dict[str, Overlay]:
         own = {"mask": Overlay("Mask", ("#f0e442",), self._outlines, changes=True)}
@@ -119,7 +120,7 @@ class MammogramViewer(Viewer[Film]):
         film, mask, figures = self.opened(picture), self._mask(picture), {}
         if mask is not None and mask.any():
             box, caption = film.around(mask), f"The lesion, with {AROUND_MM} mm around it."
-            figures[caption] = film.picture(mask, box, film.window_of(box), _PRINTED_PX)
+            figures[caption] = film.picture(mask, box, film.window_of(mask), _PRINTED_PX)
         outlined = np.zeros(film.size[::-1], bool) if mask is None else mask
         figures["The whole image."] = film.picture(outlined, (0, 0, *film.size), film.window, _SMALL_PX)
         if heat := self._grad_cam_file(case, picture, ".jpg"):

@@ -34,6 +34,8 @@ class Overlay:
     changes: bool = False
     """Whether a correction can change it."""
     on: bool = True
+    greys: bool = False
+    """Whether the image turns grey under it, so that no stain is taken for one of its colours."""
 
 
 class TiledImage(ABC):

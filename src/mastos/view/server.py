@@ -126,7 +126,7 @@ def _routes(viewer: Viewer[Any]) -> Blueprint:
         if reviewer.aided:
             viewer.note("", "saw")
         shown = [
-            {"name": name, "title": own.title, "colours": own.colours, "changes": own.changes, "on": own.on}
+            {"name": name} | {field: value for field, value in vars(own).items() if field != "make"}
             for name, own in overlays.items()
         ]
         about: Facts = {"task": viewer.source.name, "kind": viewer.kind, "scored_by": viewer.scored_by}

@@ -87,7 +87,7 @@ class SubtypeViewer(Viewer[OpenSlide]):
         }
         for number, name in enumerate(self._classes):
             title, heat = f"Against or for {name}", partial(self._heat, name)
-            of_the_model[f"class{number}"] = Overlay(title, _scale(EVIDENCE_COLOURS), heat, on=False)
+            of_the_model[f"class{number}"] = Overlay(title, _scale(EVIDENCE_COLOURS), heat, on=False, greys=True)
         return own | of_the_model if self.reviewer.aided else own
 
     def _tissue(self, _: Case, picture: Picture) -> Layer:

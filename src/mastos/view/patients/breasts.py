@@ -75,9 +75,9 @@ class Breast:
         for own in self._scores:
             status = Status(None, doubt) if (doubt := own.doubt_at(cut)) else ki67_high(str(own.score), cut)
             if own.sign:
-                signed.append((status, f"the signed Ki67 of {own.account.headline}"))
+                signed.append((status, f"the signed Ki67 of {own.score_at(cut)}"))
             else:
-                of_the_model.append((status, f"the model's unsigned Ki67 of {own.account.headline}"))
+                of_the_model.append((status, f"the model's unsigned Ki67 of {own.score_at(cut)}"))
         stated = [(ki67_high(own.ki67, cut), f"its Ki67 of {own.ki67}") for own in self.receptors]
         stated = [own for own in stated if own[0] != Status(None, MISSING)]
         if not (best := signed or stated or of_the_model):
@@ -119,7 +119,7 @@ class Breast:
             for marker, status in row.statuses.items():
                 if status.positive is not None:
                     yield Claim(marker, _WORDS[status.positive], f"{_WORDS[status.positive]} by {_LABORATORY}")
-        scores = [(str(own.score), f"{own.account.headline} by {own.name}") for own in self._scores]
+        scores = [(str(own.score), f"{own.score_at(self.ki67_cut)} by {own.name}") for own in self._scores]
         scores += [(own.ki67, f"{own.ki67} by {_LABORATORY}") for own in self.receptors]
         for cut in dict.fromkeys([self.ki67_cut, CLINICAL_CUTOFFS[0], CLINICAL_CUTOFFS[-1]]):
             # The working group's low category includes its cut-off.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mastos.cohort.labels import receptor_rows, subtype
-from mastos.cohort.markers import Status
+from mastos.cohort.markers import Status, her2_ihc
 from mastos.cohort.receptors import SOURCES
 from mastos.cohort.tables import read_table
 from mastos.core.errors import bad_input, raise_all
@@ -45,12 +45,19 @@ class Finding:
             return f"the score that {self.sign.by.name} signed"
         return f"the model on {self.source}"
 
+    def score_at(self, cut: float) -> str:
+        """Return its score as the page shows it, or with both decimals if that lies across a cut-off of one's own."""
+        shown, score = self.account.headline, self.score or 0
+        return shown if (float(shown.removesuffix("%")) >= cut) == (score >= cut) else f"{score:.2f}%"
+
     def doubt_at(self, cut: float) -> str:
         """Return why a model's own score cannot say on which side of a cut-off a tumour lies, or an empty string."""
         if self.sign:
             return ""
         if self.answer["status"] != OK or self.answer.get("flags"):
             return "is flagged, and not signed"
+        if self.answer.get("counted") == "all nuclei":
+            return "is of all nuclei, stroma too, and is not signed"
         low, high = (number_in(self.answer, f"error_{end}") for end in ("low", "high"))
         spans = low is not None and high is not None and low <= cut <= high
         return f"is not signed, and its validated error spans {cut:g}%" if spans else ""
@@ -131,16 +138,12 @@ def read_laboratory(path: Path, site: str) -> list[Receptors]:
     remedy = "An ID alone does not tell one site's patient from another's. Fill it in, or give --site."
     raise_all(table.problems(sites[sites == ""], "site", "each patient's site", remedy))
     parsed = receptor_rows(replace(table, frame=table.frame.drop(columns=columns)), uses_ki67=True)
-    stains = {"ER": "er", "PR": "pr", "HER2": "her2"}
-    return [
-        Receptors(
-            row["patient_id"],
-            sites[number],
-            sides.side_of([table.frame.loc[number].to_dict()]),
-            {name: row[column] for name, column in stains.items()},
-            row["ki67"],
-            {name: table.frame.loc[number, column] for name, column in stains.items()},
-            row["synthetic"],
-        )
-        for number, row in parsed.to_dict("index").items()
-    ]
+    stains, rows = {"ER": "er", "PR": "pr", "HER2": "her2"}, []
+    for number, row in parsed.to_dict("index").items():
+        stated = table.frame.loc[number].to_dict()
+        statuses, cells = ({name: own[column] for name, column in stains.items()} for own in (row, stated))
+        if statuses["HER2"].positive not in (None, her2_ihc(cells["HER2"]).positive):
+            cells["HER2"] = f"by ISH; IHC {cells['HER2'] or 'not given'}"
+        side = sides.side_of([stated])
+        rows.append(Receptors(row["patient_id"], sites[number], side, statuses, row["ki67"], cells, row["synthetic"]))
+    return rows

@@ -138,7 +138,7 @@ function overlays(desk) {
   const marks = { name: "cells", title: "Cells: ● positive, ○ negative", colours: [COLOURS.positive, COLOURS.negative], on: true };
   const cells = session.kind === "ki67" && toggle(marks, (on) => (viewer.showsCells = on));
   const others = session.overlays.map((overlay) => {
-    const layer = { colours: overlay.colours };
+    const layer = { colours: overlay.colours, greys: overlay.greys };
     const legend = el("div", { class: "legend quiet" });
     viewer.layers.set(overlay.name, layer);
     const load = latest(async () => {
@@ -151,7 +151,12 @@ function overlays(desk) {
       viewer.draw();
     });
     desk.reloaders.push(load);
-    return [toggle(overlay, (on) => load((layer.on = on))), legend];
+    const set = (on) => {
+      layer.on = on;
+      desk.stage.classList.toggle("grey", [...viewer.layers.values()].some((own) => own.on && own.greys));
+      load();
+    };
+    return [toggle(overlay, set), legend];
   });
   return el("div", {}, el("h2", {}, "Overlays"), cells, others);
 }

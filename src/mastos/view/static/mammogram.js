@@ -15,7 +15,7 @@ export function mammogram(desk) {
     el("div", { class: "buttons" },
       desk.viewer && editButton(desk, "a", "accept", "Accept"),
       editButton(desk, "r", "reject", "Reject"),
-      desk.viewer && [toolButtons(desk, tools), editButton(desk, "m", "restore", "The model's mask")],
+      desk.viewer && [toolButtons(desk, tools), editButton(desk, "m", "restore", "Model's mask")],
       editButton(desk, "z", "undo", "Undo"),
     ),
     desk.viewer && windowing(desk),
