@@ -57,11 +57,11 @@ def test_a_review_still_opens_on_its_slide_and_exports(tmp_path, mastos, model):
     now = (tab := Tab(tmp_path)).now
     assert (now["state"], now["tally"]) == ("signed off", {"positive": 21, "cells": 84, "score": "25.0%"})
     assert [own["what"] for own in now["history"]] == ["Region excluded", "Cell added"]
-    for said in ("25.0% intermediate", "Before review 24.1%", "d48a61be41619efc", "Synthetic.", "on 2026-12-31"):
-        assert said in tab.report
     assert "1 images" in mastos("corrections", "export", tmp_path, "--out", tmp_path / "data").out
     assert mastos("patients", tmp_path, "--out", tmp_path / "pages").out.count("1 of their 1 result") == 1
     tab.do("undo", target=now["history"][1]["id"])
+    for said in ("25.0% intermediate", "Before review 24.1%", "d48a61be41619efc", "Synthetic.", "on 2026-12-31"):
+        assert said in tab.report
     assert "Replaces the sign-off by Test on 2026-12-31: 25.0%" in tab.sign().report
 
 

@@ -137,6 +137,33 @@ def test_unsent_edits_are_drawn_and_reach_another_port_and_spelling(browser, res
                 assert browser.cookies() == []
 
 
+def test_an_undo_of_a_refused_edit_undoes_no_other_and_a_missing_file_holds_up_no_other_case(browser, tmp_path):
+    for name in "ab":
+        write_svs(tmp_path / f"{name}.svs", planted(200, 200, seed=ord(name))[0])
+    api.load_model("deconvolution").predict(sorted(tmp_path.glob("*.svs")), out=(out := tmp_path / "results"))
+    with Serving(out) as server:
+        page = case_a(browser, server)
+        draw(page, "x", 1, 1, 209.5, 399)
+        expect(page.locator("aside .tag")).to_have_text("in progress")
+        with server.viewer.lock:
+            click(page, "p", GAPS[2])
+            page.keyboard.press("z")
+        saved(page)
+        assert [own["what"] for own in Tab(out).now["history"]] == ["Region excluded"]
+
+        server.viewer.opened.cache_clear()
+        (tmp_path / "a.svs").rename(tmp_path / "away")
+        click(page, "p", GAPS[10])
+        expect(page.locator("#saving")).to_contain_text("a.svs has gone")
+        page.keyboard.press(".")
+        expect(page.locator("h1")).to_have_text("b")
+        page.wait_for_selector(".stage[data-loaded]")
+        sign_off(page)
+        (tmp_path / "away").rename(tmp_path / "a.svs")
+        saved(page)
+        assert len(Tab(out).now["history"]) == 2
+
+
 def test_typed_text_outlasts_other_images_cases_and_tabs(browser, results):
     Tab(results, "Test")
     with Serving(results, "Test", aided=False) as server:
@@ -210,6 +237,11 @@ def test_a_weighted_count_is_guided_and_exported(browser, results, mastos):
         page.keyboard.press("s")
         expect(page.locator("#notice")).to_contain_text("none for high")
         page.get_by_text("high 1").click()
+        page.get_by_label("medium").fill("5")
+        page.reload()
+        expect(page.get_by_label("medium")).to_have_value("5")
+        page.wait_for_selector(".stage[data-loaded][data-cells]")
+        page.keyboard.press("n")
         click(page, None, next(places))
         page.keyboard.down("Shift")
         click(page, None, next(places))
@@ -260,6 +292,8 @@ def test_a_pan_draws_no_outline_and_the_models_mask_can_be_restored(browser, mam
         photograph(page, "mammogram-redrawn")
         saved(page)
         assert (outlines(), len(drawn)) == (drawn, 2)
+    (tab := Tab(mammograms)).do("reject")
+    assert (tab.account["headline"], tab.account["qualifier"]) == ("", "Mask rejected")
     assert "a sliver" in Tab(mammograms).send("redraw", ring=ring(0, 0, 200, 9)).text
     with Serving(mammograms, "Other") as server:
         page = opened(browser, server.address, "a")
@@ -294,6 +328,18 @@ def test_three_quick_keys_sign_a_case_although_one_image_is_unreadable(browser, 
         photograph(report, "mammogram-partial-report")
         page.get_by_label("Image").select_option("1")
         expect(page.locator(".stage .warning")).to_have_text(re.compile(r"broken\.png: expected an image[^<]+\.$"))
+
+
+def test_a_case_is_signed_although_a_file_has_gone_but_not_after_a_later_prediction(tmp_path):
+    table = two_lesions(tmp_path)
+    table.loc[1, "file"] = str(shutil.copy(tmp_path / "a.png", tmp_path / "b.png"))
+    api.load_model(V1 / "model").predict(table, out=(out := tmp_path / "results"))
+    (tmp_path / "b.png").rename(tmp_path / "away")
+    (tab := Tab(out)).open(0)
+    tab.do("accept")
+    assert "b.png has gone" in tab.sign().report
+    api.load_model(V1 / "mammo_grade" / "model").predict(table[:1], out=out, overwrite=True)
+    assert "a later prediction" in tab.send("sign", revision=tab.now["revision"]).text
 
 
 def test_the_window_spreads_a_lesions_greys_and_inverts(browser, mammograms):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import mastos as api
+from mastos.view.patients.sides import side_columns, side_of
 from tests.support.bundles import V1
 from tests.support.images import dicom, mass, save_dicom
 from tests.support.nuclei import planted
@@ -77,6 +78,7 @@ def test_a_signed_score_decides_the_subtype_and_every_disagreement_is_named(imag
     assert "under 14% by the model on H&E slides, which calls it luminal_a" in c["disagreements"]
 
     Tab(folders[0]).do("add", x=3, y=3, positive=True)
+    Tab(folders[0], "Test", aided=False, case=1).sign(score=50)
     Tab(folders[0], "Blind", aided=False, case=1).sign(score=13.99)
     a, b, _ = api.patients(folders, out=out, receptors=receptors).to_dict("records")
     assert (a["signed"], a["surrogate_subtype"], b["surrogate_subtype"]) == (0, "luminal_a", "luminal_a")
@@ -84,9 +86,11 @@ def test_a_signed_score_decides_the_subtype_and_every_disagreement_is_named(imag
 
 
 def test_no_other_sites_patient_and_no_other_breast_is_joined(images, tmp_path, mastos):
-    sites = {"site": ["north", "south", "", "north", "north"], "patient_id": ["1", "1", "1", "01", ""]}
+    sites = {"site": ["north", "south", "Unknown", "north", "north"], "patient_id": ["1", "1", "1", "01", "NA"]}
     first = ki67(images, tmp_path / "ki67", case_id=["a", "b", "c", "d", "1"], file="high", side="Left", **sites)
-    second = he(tmp_path / "he", ["tnbc"] * 3, case_id=["1_R", "x", "y"], patient_id="1", site=["north", "north", ""])
+    second = he(
+        tmp_path / "he", ["tnbc"] * 3, case_id=["1_R", "x", "y"], patient_id="1", site=["north", "north", "Unknown"]
+    )
     box = {"box_x": 75, "box_y": 65, "box_width": 90, "box_height": 70, "file": str(images / "right.dcm")}
     lesions = pd.DataFrame({"case_id": ["m", "n"], "patient_id": "1", "site": "north", "side": ["", "L"]} | box)
     api.load_model(V1 / "mammo_grade" / "model").predict(lesions, out=(third := tmp_path / "mammograms"))
@@ -110,6 +114,23 @@ def test_no_other_sites_patient_and_no_other_breast_is_joined(images, tmp_path, 
 
     said = mastos("patients", first, second, "--out", tmp_path / "pages", "--site", "east").out
     assert ("5 patients" in said, len(list((tmp_path / "pages" / "patients").iterdir()))) == (True, 5)
+
+
+@pytest.mark.parametrize(
+    ("columns", "patient", "case", "side"),
+    [
+        ({"leftright": "R"}, "p", "p_L", "right"),
+        ({"seite": "left breast", "view": "CC"}, "p", "a", "left"),
+        ({"side": "bilateral"}, "p", "a", "bilateral"),
+        ({"side": "unknown"}, "P1", "P1_RCC", "right"),
+        ({}, "P_00016", "P_00016_LEFT_CC", "left"),
+        ({}, "R-012", "Ki67_R-012", ""),
+        ({}, "R012", "R-012", ""),
+    ],
+)
+def test_where_a_side_is_read_from(columns, patient, case, side):
+    row = pd.DataFrame([{"case_id": case} | columns])
+    assert side_of(row[side_columns(row)].iloc[0], case, patient) == side
 
 
 def test_results_without_a_side_are_compared_only_on_condition(images, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 import shapely
 from PIL import Image
 
+import mastos as api
 from mastos.pathology.ki67.nuclei.annotations import read_annotations
 from mastos.pathology.slides.opening import open_slide
 from tests.support.bundles import V1
@@ -253,7 +254,8 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
     tab = Tab(tmp_path / "out")
     tab.of_picture("size")
     tab.send("add", x=2, y=2, positive=True)
-    shutil.rmtree(tmp_path / "out" / "overlays")
+    for counts in (tmp_path / "out" / "overlays").glob("*.safetensors"):
+        counts.unlink()
     assert "150.svs not opened" in tab.send("sign", revision=tab.now["revision"]).text
     tab.open(1)
     tab.sign()
@@ -261,6 +263,10 @@ def test_a_case_is_signed_with_all_its_slides_or_not_at_all(tmp_path, mastos):
 
     unaided.open(0)
     assert "150.svs not opened" in unaided.send("sign", revision=0, score=20).text
+    unaided.open(1)
+    for own in (unaided.sign(score=20), tab):
+        own.do("add", x=2, y=30, positive=True)
+    assert "nothing to export" in mastos("corrections", "export", tmp_path / "out", "--out", tmp_path / "data").out
 
 
 def test_a_region_that_was_excluded_here_holds_for_qupaths_cells(results, mastos):
@@ -340,6 +346,29 @@ def test_a_signed_report_never_changes(tmp_path, mastos):
     assert later.report == report
     assert f"Replaces the sign-off by Test on {file.stem[2:12]}: {account['headline']}" in later.sign().report
     assert file.read_bytes() == stored
+
+
+def test_a_later_models_withholding_holds_for_an_earlier_models_cells(tmp_path, mastos):
+    slides = [write_svs(tmp_path / f"{n}.svs", own) for n, own in enumerate((PIXELS[:99, :99], with_a_control()[0]))]
+    table, out = pd.DataFrame({"case_id": "a", "file": slides}), tmp_path / "results"
+    first = api.load_model(V1 / "ki67" / "model").predict(table[:1], out=out)
+    Tab(out).do("exclude", ring=ring(0, 0, 30, 30))
+    second = api.load_model("deconvolution").predict(table, out=out, overwrite=True)
+    (tab := Tab(out)).open(0), tab.open(1)
+    account = tab.account
+    assert (account["qualifier"], account["facts"]) == (
+        "Withheld",
+        [["Model", f"{first.model[0]} and {second.model[0]}"]],
+    )
+    assert all(said in tab.sign().report for said in ("Ki67: Withheld", *account["warnings"]))
+    assert tab.account == account
+
+
+def test_an_import_counts_no_cell_outside_the_region(tmp_path, mastos):
+    out = counted(tmp_path, PIXELS, region=[write_geojson(tmp_path / "half.geojson", outline(0, 0, 304, 400))])
+    features = json.loads(next((out / "overlays").glob("*.geojson")).read_text())["features"]
+    edited = write_geojson(tmp_path / "a.geojson", *features, points("Positive", (400, 3), (420, 3)))
+    assert "found 2 outside it" in mastos("corrections", "import", out, edited).err
 
 
 def test_a_sign_off_follows_its_tabs_own_edits_unless_one_was_refused_or_is_unseen(results):

@@ -19,7 +19,7 @@ from mastos.mammography.film import AROUND_MM, Film
 from mastos.mammography.pages import grad_cam_name
 from mastos.study.corrections import REJECTED
 from mastos.study.store import WITHHELD
-from mastos.view.accounts import Account
+from mastos.view.accounts import Account, with_masks
 from mastos.view.edits import Area, Correction, Sign
 from mastos.view.exporting import Exported
 from mastos.view.images import Layer, Overlay, mask_shapes, picture_layer, shape
@@ -30,7 +30,6 @@ from mastos.view.viewer import Facts, Viewer
 _MASK = ".mask.png"
 _STATES = {"accept": "accepted", "redraw": "redrawn", "reject": "rejected", "restore": ""}
 _UNREADABLE = "unreadable"
-_OUTDATED = "The prediction is from the masks as they were before this review."
 _PRINTED_PX, _SMALL_PX = 800, 512
 # An outline's area over the square of its girth. A circle has 0.08, and a box ten times as long as wide has this.
 _THINNEST = 0.02
@@ -140,8 +139,7 @@ class MammogramViewer(Viewer[Film]):
         return f"The mask was {state}." if (state := self._state(picture.key)) else ""
 
     def account(self, case: Case) -> Account:
-        account, states = super().account(case), {self._state(picture.key) for picture in case.pictures}
-        return account.adding({}, _OUTDATED if account.headline and states & {"redrawn", "rejected"} else "")
+        return with_masks(super().account(case), (self._state(picture.key) for picture in case.pictures))
 
     def correct(self, case: Case, picture: Picture, edit: Correction) -> tuple[Facts, str]:
         drawn = _last_drawn(self.events(picture.key))

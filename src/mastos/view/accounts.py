@@ -1,11 +1,12 @@
 """A case's result in words. The screen, the signed report and the patient's page all show this one account."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from mastos.cohort.settings import IN_A_SET
 from mastos.core.covariates import IMAGE_ALONE
+from mastos.core.hashing import hash_value
 from mastos.report.scores import SCORED_BY, number_in, score_in
 from mastos.report.wording import LOCAL, joined
 from mastos.study.store import FAILED, PARTIAL, WITHHELD
@@ -102,10 +103,34 @@ def _range(row: Row, low: str, high: str) -> str:
     return "" if start is None or end is None else f"{start:.1f} to {end:.1f}%"
 
 
-def signed_account(facts: Row) -> Account:
-    """Return the account that was signed. Release 0.1.0 stored only the model's ID, and its call or the scores."""
+def answer_key(answer: Row) -> str:
+    """Return a hash of what a screen shows of an answer, so that no other is signed."""
+    return hash_value(asdict(account_of(answer)))[:16]
+
+
+def with_masks(account: Account, decisions: Iterable[str]) -> Account:
+    """Return the account of a prediction from masks, given what a review decided about each."""
+    decided = set(decisions)
+    if account.headline and "rejected" in decided:
+        said = f"The model's call, {account.headline}, is from a mask that was rejected, and does not stand."
+        return replace(account, headline="", qualifier="Mask rejected").adding({}, said)
+    is_outdated = account.headline and "redrawn" in decided
+    return account.adding(
+        {}, "The prediction is from the masks as they were before this review." if is_outdated else ""
+    )
+
+
+def signed_account(facts: Row, today: Row) -> Account:
+    """Return the account that was signed. `today` is the case's answer now.
+
+    Release 0.1.0 stored only the model's ID, and its call or the scores. The same model's answer adds to a call.
+    """
     if "account" in facts:
         return Account(**facts["account"])
-    answer = {name: facts[name] for name in ("model", "predicted") if name in facts}
-    before = {"Before review": score_in(facts.get("before", {}))}
-    return account_of(answer, facts.get("after")).adding(before)
+    if "predicted" not in facts and "before" not in facts:
+        return of_scores(facts.get("after", {}))
+    stored = {name: facts[name] for name in ("model", "predicted") if name in facts}
+    if "after" in facts:
+        return account_of(stored, facts["after"]).adding({"Before review": score_in(facts["before"])})
+    is_the_same = all(today.get(name) == value for name, value in stored.items())
+    return with_masks(account_of(today if is_the_same else stored), facts.get("masks", {}).values())

@@ -43,13 +43,15 @@ def export_corrections(source: Source, journal: Journal, out: Path | None, expor
     last = {(key, row["case_id"], stream_of(s)): s for s in signs for key, row in s.facts["rows"].items()}
     # The oldest sign-off goes first, so that to accept a corrected image keeps that correction.
     for (key, case_id, _), sign in sorted(last.items(), key=lambda entry: entry[1].number):
-        row, events = sign.facts["rows"][key], [e for e in journal.find("subject", [key]) if e.reaches(sign.by)]
+        row = sign.facts["rows"][key]
+        of_the_case = [event for event in journal.find("subject", list(sign.facts["rows"])) if event.reaches(sign.by)]
         known_by = {name for own in sign.facts["rows"].values() for name in (tissue_hash(own), own["patient_id"])}
         if sign.by.aided and (known_by & held_out or (sign.facts["cohort"] == "external" and not held_out)):
             made = Exported(left_out="held out, and so never training data")
-        elif any(event.number > sign.facts["revision"] for event in events):
+        elif any(event.number > sign.facts["revision"] for event in of_the_case):
             made = Exported(left_out="changed since it was signed off")
         else:
+            events = [event for event in of_the_case if event.subject == key]
             made = export_image(sign, key, events, out, f"{FOLDER}/{_name(key, row)}.{journal.id[:4]}")
         if made.left_out:
             left_out[made.left_out].append(case_id)

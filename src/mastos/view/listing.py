@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mastos.study.store import UNANSWERED
-from mastos.view.accounts import signed_account
+from mastos.view.accounts import answer_key, signed_account
 from mastos.view.journal import Event, standing
 from mastos.view.signatures import still_stands
 from mastos.view.sources import Case
@@ -30,7 +30,8 @@ def case_now(viewer: Viewer[Any], case: Case) -> Facts:
     """Return a case's line of the list, with the details that its own page shows."""
     with viewer.lock:
         events = viewer.events(*case.subjects)
-        own: Facts = {"drafts": _drafts(viewer, events), "history": _history(viewer, events), "answer": case.answer_key}
+        own: Facts = {"drafts": _drafts(viewer, events), "history": _history(viewer, events)}
+        own |= {"answer": answer_key(case.answer)} if viewer.reviewer.aided else {}
         own |= {"last": max((event.number for event in events), default=0)}
         own |= {"warning": DOES_NOT_COUNT if viewer.is_compromised else ""}
         return _line(viewer, case, events) | own | viewer.details(case)
@@ -48,7 +49,7 @@ def _line(viewer: Viewer[Any], case: Case, events: list[Event]) -> Facts:
     if signed := next((event for event in reversed(events) if event.kind == "sign"), None):
         line["state"] = "signed off" if still_stands(signed, case, events) else "changed since sign-off"
         line["signed"] = {"by": signed.by.name, "comment": signed.facts["comment"]} | signed.facts.get("after", {})
-        line["signed"] |= {"result": signed_account(signed.facts).headline}
+        line["signed"] |= {"result": signed_account(signed.facts, answer).headline}
         line["signed"] |= {"is_of_this_model": signed.facts["model"] == answer["model"] or not signed.by.aided}
     else:
         line |= {"state": "in progress" if revision or _drafts(viewer, events) else "to review", "signed": None}

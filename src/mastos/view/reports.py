@@ -11,6 +11,7 @@ from mastos.report.pages import file_name, write_page
 from mastos.view.accounts import signed_account
 from mastos.view.images import as_jpeg
 from mastos.view.journal import Event
+from mastos.view.sources import Case
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,18 @@ def report_path(reviews: Path, sign: Event) -> Path:
     return reviews / "reports" / f"{file_name(sign.facts['case_id'])}-{sign.time[:10]}-{hash_value(sign.id)[:8]}.html"
 
 
-def write_report(
-    reviews: Path, sign: Event, earlier: list[Event], exhibits: list[Exhibit], *, measure: str, synthetic: bool
-) -> None:
-    """Write the report of a sign-off, which replaces the `earlier` ones of its case."""
+def write_report(reviews: Path, case: Case, signs: list[Event], exhibits: list[Exhibit], measure: str) -> None:
+    """Write the report of the last of a case's sign-offs. `measure` is what its score is of."""
+    *earlier, (sign, account) = ((own, signed_account(own.facts, case.answer)) for own in signs)
     write_page(
         report_path(reviews, sign),
         "mastos.view:case_report.html",
         signed=sign,
-        account=signed_account(sign.facts),
+        account=account,
         patient=next(iter(sign.facts["rows"].values())),
-        earlier=[(own, signed_account(own.facts)) for own in earlier],
+        earlier=earlier,
         exhibits=exhibits,
         embedded=lambda image: f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}",
         measure=measure,
-        synthetic=synthetic,
+        synthetic=case.synthetic,
     )

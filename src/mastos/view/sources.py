@@ -63,11 +63,6 @@ class Case:
         return [self.key, *(picture.key for picture in self.pictures)]
 
     @property
-    def answer_key(self) -> str:
-        """A hash of the model's answer, so that none is signed that was not on the screen."""
-        return hash_value(self.answer)[:16]
-
-    @property
     def synthetic(self) -> bool:
         """Whether its images are synthetic, or the model was trained on such."""
         return self.answer["synthetic"] == "true"
@@ -111,12 +106,16 @@ class Source:
             raise bad_input("the image that was predicted on", "a changed one" if found else "none", remedy, path)
         return path
 
+    def answers(self) -> dict[str, dict[str, str]]:
+        """Return the rows of the predictions table as it is now, by case."""
+        return {answer["case_id"]: answer for answer in read_stored(self.folder / PREDICTIONS).to_dict("records")}
+
     def cases(self, pictures: list[Picture], cohort: str) -> dict[str, Case]:
         """Return a cohort's pictures as cases, by key."""
         by_case: dict[str, dict[str, Picture]] = {}
         for picture in pictures:
             by_case.setdefault(picture.row["case_id"], {})[picture.key] = picture
-        answers = {answer["case_id"]: answer for answer in read_stored(self.folder / PREDICTIONS).to_dict("records")}
+        answers = self.answers()
         if set(by_case) - set(answers):
             raise bad_input("a prediction for every case", "older ones", "Run `dvc repro`, or predict again.")
         cases = [Case(answers[name], list(own.values()), cohort) for name, own in by_case.items()]

@@ -15,11 +15,11 @@ import pandas as pd
 from flask import Blueprint
 from PIL import Image
 
-from mastos.core.errors import InputError, bad_input
-from mastos.core.files import atomic
+from mastos.core.errors import InputError, MachineError, bad_input
+from mastos.core.files import atomic, write_json
 from mastos.study.store import reason_of
 from mastos.study.task import find_task
-from mastos.view.accounts import Account, account_of, probabilities_in, probability
+from mastos.view.accounts import Account, account_of, answer_key, probabilities_in, probability
 from mastos.view.edits import Correction, Draft, Rating, Request, Sign, Spent, Undo
 from mastos.view.exporting import Exported, export_corrections
 from mastos.view.images import Overlay, TiledImage
@@ -30,6 +30,8 @@ from mastos.view.sources import Case, Picture, Source, open_source
 
 Opened = TypeVar("Opened", bound=TiledImage)
 Facts = dict[str, Any]
+ANSWER = ".answer.json"
+"""The suffix of the answer that is kept with a copy of the model's output."""
 NOBODY = Reviewer("", aided=True)
 DOES_NOT_COUNT = (
     "This reviewer has seen the model's output for these results, so their unaided work does not count, and is not "
@@ -158,8 +160,9 @@ class Viewer(ABC, Generic[Opened]):
         own, account = self.sign_off(case, sign)
         facts |= own | {"account": asdict(account.adding({}, DOES_NOT_COUNT if self.is_compromised else ""))}
         # The report goes first, so that no sign-off is without one.
-        self._write_report(case, Event(0, id_, time := now(), self.reviewer, tab, case.key, "sign", facts), events)
-        self.journal.add(id_, self.reviewer, tab, case.key, "sign", facts, time)
+        event = Event(0, id_, now(), self.reviewer, tab, case.key, "sign", facts)
+        self._write_report(case, [*self.signs(case), event])
+        self.journal.add(id_, self.reviewer, tab, case.key, "sign", facts, event.time)
         return facts
 
     def sign_off(self, case: Case, sign: Sign) -> tuple[Facts, Account]:
@@ -169,8 +172,12 @@ class Viewer(ABC, Generic[Opened]):
     def _require_seen(self, case: Case, sign: Sign, tab: str) -> None:
         """Refuse the sign-off of anything that the reviewer has neither seen nor done themselves."""
         again, events = "Look at it, and sign off again.", self.events(*case.subjects[1:])
-        if sign.answer not in ("", case.answer_key):
-            raise bad_input("the answer that you saw", "a later prediction", again)
+        if self.reviewer.aided:
+            stored = answer_key(self.source.answers().get(case.answer["case_id"], {}))
+            if stored != answer_key(case.answer):
+                raise bad_input("the answer that you saw", "a later prediction", "Start `mastos view` again.")
+            if sign.answer not in ("", stored):
+                raise bad_input("the answer that you saw", "a later prediction", again)
         if any(event.number > sign.revision and event.tab != tab for event in events):
             raise bad_input("the case as you saw it", "a later correction", again)
         if not set(sign.after) <= {event.id for event in events}:
@@ -192,6 +199,8 @@ class Viewer(ABC, Generic[Opened]):
             self.opened(picture)
         except InputError as error:
             return reason_of(error, Path(picture.row[picture.column]))
+        except MachineError as error:
+            return str(error)
         return ""
 
     @property
@@ -201,27 +210,35 @@ class Viewer(ABC, Generic[Opened]):
 
     def report(self, case: Case) -> Path:
         """Return the file of the case's last signed report."""
-        events = [event for event in self.events(case.key) if event.kind == "sign"]
-        if not events:
-            raise bad_input("a case that is signed off", "one that is not", "Sign it off.")
-        if not (path := report_path(self.source.reviews, sign := events[-1])).exists():
-            # Release 0.1.0 kept no report. It is made once, of what was signed and of no later model's output.
-            if sign.facts["revision"] != self.revision(case):
-                raise bad_input("a case that is signed off as it is now", "one that has changed", "Sign it off.")
-            if sign.facts["model"] != case.answer["model"]:
-                case = replace(case, pictures=[replace(picture, stem=None) for picture in case.pictures])
-            self._write_report(case, sign, events[:-1])
+        with self.lock:
+            self._keep_report(case)
+        if not (signs := self.signs(case)) or not (path := report_path(self.source.reviews, signs[-1])).exists():
+            raise bad_input("a signed report", "none", "Sign the case off.")
         return path
 
-    def _write_report(self, case: Case, sign: Event, before: list[Event]) -> None:
+    def signs(self, case: Case) -> list[Event]:
+        """Return the case's sign-offs that this reviewer sees, oldest first."""
+        return [event for event in self.events(case.key) if event.kind == "sign"]
+
+    def _keep_report(self, case: Case) -> None:
+        """Write the report of a sign-off by release 0.1.0, which kept none, while the case is still as signed."""
+        signs = self.signs(case)
+        if not signs or report_path(self.source.reviews, signs[-1]).exists():
+            return
+        if signs[-1].facts["revision"] == self.revision(case):
+            if signs[-1].facts["model"] != case.answer["model"]:
+                # A later model's pictures have no place in it.
+                case = replace(case, pictures=[replace(picture, stem=None) for picture in case.pictures])
+            self._write_report(case, signs)
+
+    def _write_report(self, case: Case, signs: list[Event]) -> None:
         exhibits = []
         for picture in case.pictures:
             notes = [self.note_on(picture)]
             if reason := self.why_unreadable(picture):
                 notes.append(f"It could not be shown to the reviewer. {reason}")
             exhibits.append(Exhibit(picture.name, " ".join(notes).strip(), self.figures(case, picture)))
-        earlier = [event for event in before if event.kind == "sign"]
-        write_report(self.source.reviews, sign, earlier, exhibits, measure=self.measure, synthetic=case.synthetic)
+        write_report(self.source.reviews, case, signs, exhibits, self.measure)
 
     def rate(self, request: Request, answers: dict[str, bool]) -> None:
         """Record the answers about a tile, where the task has a blinded review."""
@@ -251,16 +268,16 @@ class Viewer(ABC, Generic[Opened]):
         """Add an event that no browser sent."""
         self.journal.add(uuid.uuid4().hex, self.reviewer, tab, subject, kind, facts)
 
-    def pin(self, case: Case) -> bool:
-        """Keep a copy of the output under review, as the next training deletes it. Return whether any was new."""
-        found = {picture: self.model_file(picture, self.pinned[-1]) for picture in case.pictures if self.pinned}
-        new = [picture for picture, path in found.items() if path and path.parent != self.copies]
-        for picture in new:
-            for suffix in self.pinned:
-                if original := picture.output(suffix):
-                    with atomic(self.copies / f"{picture.key}{suffix}") as temporary:
-                        shutil.copyfile(original, temporary)
-        return bool(new)
+    def pin(self, case: Case) -> None:
+        """Before a case is changed or signed, keep its report and the output under review, which training deletes."""
+        self._keep_report(case)
+        for picture in case.pictures:
+            if self.pinned and (found := self.model_file(picture, self.pinned[-1])) and found.parent != self.copies:
+                write_json(self.copies / f"{picture.key}{ANSWER}", {"case": case.key, "answer": case.answer})
+                for suffix in self.pinned:
+                    if original := picture.output(suffix):
+                        with atomic(self.copies / f"{picture.key}{suffix}") as temporary:
+                            shutil.copyfile(original, temporary)
 
     def model_file(self, picture: Picture, suffix: str) -> Path | None:
         """Return the model's file about an image, its pinned copy if there is one, or None if the model failed."""

@@ -105,7 +105,7 @@ class Breast:
     def _calls(self) -> Iterator[tuple[Finding, str, str]]:
         """Yield each classifier's finding with its topic and its call."""
         for own in self.findings:
-            if call := key(own.answer.get("predicted", "")):
+            if own.account.headline and (call := key(own.answer.get("predicted", ""))):
                 classes, name = set(map(key, probabilities_in(own.answer))), own.answer.get("endpoint", own.source)
                 is_marker = classes == set(_WORDS.values()) and name.upper() in _IMPLIED["tnbc"]
                 yield own, _SUBTYPE if classes <= _IMPLIED.keys() else name.upper() if is_marker else name, call

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.labels import receptor_rows, subtype
 from mastos.cohort.markers import Status, her2_ihc
 from mastos.cohort.receptors import SOURCES
@@ -18,8 +19,10 @@ from mastos.view.accounts import Account, account_of, signed_account
 from mastos.view.journal import Event, Journal
 from mastos.view.patients import sides
 from mastos.view.reports import report_path
-from mastos.view.signatures import still_stands, stream_of
+from mastos.view.signatures import sign_offs, still_stands, stream_of
 from mastos.view.sources import Case, Picture, Source, open_source
+
+_OWN = "This is the model's own result."
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Finding:
         """Return why a model's own score cannot say on which side of a cut-off a tumour lies, or an empty string."""
         if self.sign:
             return ""
+        if self.review:
+            return "is under review, and not signed"
         if self.answer["status"] != OK or self.answer.get("flags"):
             return "is flagged, and not signed"
         if self.answer.get("counted") == "all nuclei":
@@ -84,23 +89,31 @@ def read_findings(folder: Path) -> Iterator[Finding]:
     """Yield the result of each case in a folder, and after it each score that a reviewer signed unaided."""
     source = open_source(folder)
     task, cases, by_subject = find_task(source.task), dict[str, Case](), defaultdict(list)
+    columns, void = {}, set()
     for cohort, rows in source.rows.items():
+        rows = rows.drop(columns=feature_columns(rows))
         cases |= source.cases([Picture(row, "", None) for row in rows.to_dict("records")], cohort)
+        columns[cohort] = sides.side_columns(rows)
     if (source.reviews / journal.FILE).exists():
-        for event in Journal(source.reviews).find("subject", [key for own in cases.values() for key in own.subjects]):
+        reviews = Journal(source.reviews)
+        void = {sign.id for sign in sign_offs(reviews)[1]}
+        for event in reviews.find("subject", [key for own in cases.values() for key in own.subjects]):
             by_subject[event.subject].append(event)
     for case in cases.values():
-        answer, rows = case.answer, [picture.row for picture in case.pictures]
-        side = sides.side_of(rows, map(task.side_of, rows)) or sides.side_in(answer["case_id"], answer["patient_id"])
+        answer, own = case.answer, [picture.row for picture in case.pictures]
+        cells = [*(row[column] for row in own for column in columns[case.cohort]), *map(task.side_of, own)]
+        side = sides.side_of(cells, answer["case_id"], answer["patient_id"])
         unsigned = Finding(answer, side, task.marker, task.source, account_of(answer), number_in(answer, "score"))
-        yield from _reviewed(unsigned, source, case, [event for key in case.subjects for event in by_subject[key]])
+        for finding in _reviewed(unsigned, source, case, [event for key in case.subjects for event in by_subject[key]]):
+            # An unaided score by someone who had seen the model's is shown with its warning, and decides nothing.
+            yield replace(finding, score=None) if finding.sign and finding.sign.id in void else finding
 
 
 def _reviewed(unsigned: Finding, source: Source, case: Case, events: list[Event]) -> Iterator[Finding]:
     def signed(sign: Event) -> Finding:
         how = "with" if sign.by.aided else "without"
         review = f"by {sign.by.name} on {sign.time[:10]}, {how} the model in view"
-        account = signed_account(sign.facts)
+        account = signed_account(sign.facts, case.answer)
         if sign.by.aided and sign.facts["model"] != case.answer["model"]:
             now = score_in(case.answer) or case.answer.get("predicted") or "no answer"
             account = account.adding({}, f"It was signed on an earlier model's output. Today's model gives {now}.")
@@ -115,9 +128,10 @@ def _reviewed(unsigned: Finding, source: Source, case: Case, events: list[Event]
     if (assisted := last.pop("", None)) and stands(assisted):
         yield signed(assisted)
     elif assisted:
-        yield replace(unsigned, review=f"It has changed since {assisted.by.name} signed it.")
+        result = signed_account(assisted.facts, case.answer).headline or "giving no result"
+        yield replace(unsigned, review=f"It has changed since {assisted.by.name} signed it as {result}. {_OWN}")
     elif any(event.by.aided and event.subject != case.key for event in events):
-        yield replace(unsigned, review="A review has begun. This is the model's own result.")
+        yield replace(unsigned, review=f"A review has begun. {_OWN}")
     else:
         yield unsigned
     yield from (signed(sign) for sign in last.values() if "after" in sign.facts and stands(sign))
@@ -126,7 +140,7 @@ def _reviewed(unsigned: Finding, source: Source, case: Case, events: list[Event]
 def read_laboratory(path: Path, site: str) -> list[Receptors]:
     """Return the rows of a table of receptor results. Those that name no site are of `site`."""
     table = read_table(path, ("patient_id", "er", "pr", "her2"))
-    columns = [column for column in table.frame if sides.COLUMN.fullmatch(column)]
+    columns = sides.side_columns(table.frame)
     for column in columns:
         odd = table.frame[column][~table.frame[column].map(sides.side_named).isin(["", sides.LEFT, sides.RIGHT])]
         raise_all(table.problems(odd, column, "left or right", "Give each breast a row of its own."))
@@ -134,7 +148,7 @@ def read_laboratory(path: Path, site: str) -> list[Receptors]:
         if table.frame[column].nunique() > 1 and column != "sheet":
             found = f"none, but several values of `{table.headers[column]}`"
             raise bad_input("a column `site`", found, "Give each patient's site as the results name it.", path)
-    sites = table.text("site").replace("", site)
+    sites = table.text("site").map(sides.stated).replace("", site)
     remedy = "An ID alone does not tell one site's patient from another's. Fill it in, or give --site."
     raise_all(table.problems(sites[sites == ""], "site", "each patient's site", remedy))
     parsed = receptor_rows(replace(table, frame=table.frame.drop(columns=columns)), uses_ki67=True)
@@ -144,6 +158,6 @@ def read_laboratory(path: Path, site: str) -> list[Receptors]:
         statuses, cells = ({name: own[column] for name, column in stains.items()} for own in (row, stated))
         if statuses["HER2"].positive not in (None, her2_ihc(cells["HER2"]).positive):
             cells["HER2"] = f"by ISH; IHC {cells['HER2'] or 'not given'}"
-        side = sides.side_of([stated])
+        side = sides.side_of([stated[column] for column in columns], stated.get("case_id", ""), row["patient_id"])
         rows.append(Receptors(row["patient_id"], sites[number], side, statuses, row["ki67"], cells, row["synthetic"]))
     return rows

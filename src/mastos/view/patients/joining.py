@@ -8,7 +8,7 @@ from mastos.core.hashing import hash_value
 from mastos.report.pages import file_name
 from mastos.view.patients.breasts import Breast
 from mastos.view.patients.findings import Finding, Receptors
-from mastos.view.patients.sides import LEFT, RIGHT
+from mastos.view.patients.sides import LEFT, RIGHT, stated
 
 
 @dataclass
@@ -54,7 +54,11 @@ def join(folders: list[list[Finding]], laboratory: list[Receptors], site: str, k
     patients: dict[tuple[str, ...], Patient] = {}
     for number, findings in enumerate(folders):
         for own in findings:
-            where, id_, case = own.answer["site"] or site, own.answer["patient_id"], own.answer["case_id"]
+            where, id_, case = (
+                stated(own.answer["site"]) or site,
+                stated(own.answer["patient_id"]),
+                own.answer["case_id"],
+            )
             key = (bare(where), id_) if where and id_ else (bare(where), id_, str(number), "" if id_ else case)
             patient = patients.setdefault(key, Patient(key, id_ or case, where))
             patient.breast(own.side, (number, case), ki67_cut).findings.append(own)

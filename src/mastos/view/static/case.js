@@ -55,10 +55,11 @@ function keepUpToDate(desk) {
 
   // The corrections of this case that are still on their way.
   desk.unsaved = () => waiting().filter((own) => own.case === key && own.subject !== key);
+  // Resolves to true if the server took it.
   desk.edit = async (edit) => {
     const answer = save({ case: key, subject: desk.picture, edit });
     desk.refresh();
-    if (await answer) return;
+    if (await answer) return true;
     desk.refresh();
     reload();
   };

@@ -1,6 +1,6 @@
 // The tools of a Ki67 case.
-import { el, get, latest, refill, tell } from "./page.js";
-import { editButton, toolButtons, unsavedEdits } from "./tools.js";
+import { choose, chosen, el, get, latest, refill, tell } from "./page.js";
+import { editButton, toolButtons, undoing, unsavedEdits } from "./tools.js";
 
 const LEVELS = ["negligible", "low", "medium", "high"];
 const MOVING_MS = 120;
@@ -52,7 +52,7 @@ export function ki67(desk) {
     session.aided && ["k", "Mark a control", { clicked: (x, y) => edit({ kind: "control", x, y }) }],
   ].filter(Boolean);
   const others = [
-    desk.keys.button("z", "Undo", () => edit({ kind: "undo" })),
+    desk.keys.button("z", "Undo", () => edit(undoing(desk))),
     session.aided && desk.keys.button("c", "View checked", check, { title: "Every cell in view is right, and may be trained on" }),
   ];
   const overrule = el("div", {},
@@ -103,37 +103,40 @@ function showCells(desk) {
 
 // The International Ki67 Working Group's count: the area at each level of staining, and then four fields of 100 nuclei.
 function weightedCount(desk) {
-  let chosen;
+  // A count goes on over the case's slides, so the chosen field and unsent shares outlast this page.
+  const [fieldChoice, sharesChoice] = ["field", "shares"].map((name) => `${desk.session.queue}-${desk.now.key}-${name}`);
   const fields = () => desk.now.weighted?.fields ?? [];
-  const field = () => (fields().find(({ name }) => name === chosen) ?? fields().find(({ cells }) => cells < desk.now.weighted.full) ?? fields()[0])?.name;
-  const choose = (name) => {
-    chosen = name;
+  const field = () => (fields().find(({ name }) => name === chosen(fieldChoice)) ?? fields()[0])?.name;
+  const count = (name) => {
+    choose(fieldChoice, name);
     desk.refresh();
   };
-  const goOn = () => fields().length && choose(fields()[(fields().findIndex(({ name }) => name === field()) + 1) % fields().length].name);
+  const goOn = () => fields().length && count(fields()[(fields().findIndex(({ name }) => name === field()) + 1) % fields().length].name);
 
-  const inputs = LEVELS.map((level) => el("input", { type: "number", min: 0, max: 100, step: "any", "aria-label": level, placeholder: 0 }));
-  const estimate = () => desk.edit({ kind: "shares", shares: Object.fromEntries(LEVELS.map((level, n) => [level, inputs[n].valueAsNumber || 0])) });
+  const typed = () => Object.fromEntries(LEVELS.map((level, n) => [level, inputs[n].valueAsNumber || 0]));
+  const oninput = () => choose(sharesChoice, typed());
+  const inputs = LEVELS.map((level) => el("input", { type: "number", min: 0, max: 100, step: "any", "aria-label": level, placeholder: 0, oninput }));
+  const estimate = async (shares) => (await desk.edit({ kind: "shares", shares })) && choose(sharesChoice, null);
   const steps = el("div");
-  let shares;
+  let shown = null;
   desk.watchers.push(() => {
     const { weighted } = desk.now;
-    if (shares !== (shares = JSON.stringify(weighted?.shares))) LEVELS.forEach((level, n) => (inputs[n].value = weighted?.shares[level] ?? ""));
-    // A full field stays the chosen one, so that one click too many does not begin the next.
-    chosen = field();
+    if (shown !== (shown = JSON.stringify(weighted?.shares))) {
+      LEVELS.forEach((level, n) => (inputs[n].value = chosen(sharesChoice, weighted?.shares)?.[level] || ""));
+    }
     const button = ({ name, cells }) =>
-      el("button", { onclick: () => choose(name), "aria-pressed": String(name === chosen) }, `${name}: ${cells} of ${weighted.full}`);
-    refill(steps, [weighted, chosen], () => weighted && [
+      el("button", { onclick: () => count(name), "aria-pressed": String(name === field()) }, `${name}: ${cells} of ${weighted.full}`);
+    refill(steps, [weighted, field()], () => weighted && [
       el("p", { class: "quiet" }, `2. Find a field that is typical of each level, and mark its first ${weighted.full} tumour nuclei, line by line. With N chosen, a click is negative, and Shift and a click positive.`),
       el("div", { class: "buttons", id: "fields" }, weighted.fields.map(button), next, end),
     ]);
   });
   const next = desk.keys.button("g", "Next field", goOn);
-  const end = el("button", { onclick: () => desk.edit({ kind: "shares", shares: {} }) }, "Type a score instead");
-  const panel = el("details", { open: Boolean(desk.now.weighted) || desk.session.scored_by === "weighted" },
+  const end = el("button", { onclick: () => estimate({}) }, "Type a score instead");
+  const panel = el("details", { open: Boolean(desk.now.weighted || chosen(sharesChoice)) || desk.session.scored_by === "weighted" },
     el("summary", {}, "Weighted global score"),
     el("p", { class: "quiet" }, "1. Look over the whole tumour. What percentage of its area has each level of Ki67?"),
-    el("div", { class: "buttons" }, LEVELS.map((level, n) => el("label", {}, inputs[n], ` ${level}`)), el("button", { onclick: estimate }, "Plan the fields")),
+    el("div", { class: "buttons" }, LEVELS.map((level, n) => el("label", {}, inputs[n], ` ${level}`)), el("button", { onclick: () => estimate(typed()) }, "Plan the fields")),
     steps,
   );
   return { panel, field };

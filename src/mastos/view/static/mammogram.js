@@ -1,6 +1,6 @@
 // The tools of a mammogram: the decision on its mask, and its window.
 import { choose, chosen, el, fill, latest } from "./page.js";
-import { editButton, toolButtons } from "./tools.js";
+import { editButton, toolButtons, undoing } from "./tools.js";
 
 const SLIDING_MS = 120;
 
@@ -16,7 +16,7 @@ export function mammogram(desk) {
       desk.viewer && editButton(desk, "a", "accept", "Accept"),
       editButton(desk, "r", "reject", "Reject"),
       desk.viewer && [toolButtons(desk, tools), editButton(desk, "m", "restore", "Model's mask")],
-      editButton(desk, "z", "undo", "Undo"),
+      desk.keys.button("z", "Undo", () => desk.edit(undoing(desk))),
     ),
     desk.viewer && windowing(desk),
   );

@@ -1,6 +1,6 @@
 // Each edit waits in the browser's storage until the server has it on disk. Its id makes a second sending harmless.
 import { collect, cookiesAt, offer } from "./handover.js";
-import { Away, el, get, latest, tell, warn } from "./page.js";
+import { el, get, latest, report, tell, warn } from "./page.js";
 
 // The name is stored only while the tab loads again, or a duplicated tab would share it.
 export const tab = sessionStorage.tab ?? crypto.randomUUID();
@@ -13,6 +13,8 @@ let queue;
 let prefix;
 let sending = false;
 let isAway = false;
+// Why the server cannot save a case's edits just now, as when its image's archive is not mounted.
+let held = new Map();
 let made = 0;
 
 const keys = () => Object.keys(localStorage).filter((key) => key.startsWith(prefix)).sort();
@@ -31,7 +33,7 @@ export async function startSaving(name) {
   setInterval(flush, 1000);
   addEventListener("focus", gather);
   addEventListener("pagehide", () => offer(queue, entries()));
-  addEventListener("beforeunload", (event) => isAway && waiting().length && event.preventDefault());
+  addEventListener("beforeunload", (event) => (isAway || held.size) && waiting().length && event.preventDefault());
   document.addEventListener("away", () => show((isAway = true)));
   await gather();
 }
@@ -59,25 +61,26 @@ export function saveDraft(request) {
   show();
 }
 
-// Resolves once this tab's edits are saved or refused, or the server is found to be away.
+// Resolves once this tab's edits are saved, refused or held, or the server is found to be away.
 export async function allSent() {
   flush();
-  while (!isAway && waiting().some((own) => own.tab === tab)) await new Promise((resolve) => setTimeout(resolve, 20));
+  while (!isAway && waiting().some((own) => own.tab === tab && !held.has(own.case))) await new Promise((resolve) => setTimeout(resolve, 20));
 }
 
 async function flush() {
   show();
   if (sending) return;
   sending = true;
+  const stuck = new Map();
   // Another tab's edit that has waited is of a tab that was closed, or of a server that was stopped.
-  const isDue = ([key, body]) => JSON.parse(body).tab === tab || age(key) > LEFT_OVER_MS;
+  const isDue = ([key, body]) => (JSON.parse(body).tab === tab || age(key) > LEFT_OVER_MS) && !stuck.has(JSON.parse(body).case);
   try {
-    for (let entry; (entry = entries().find(isDue)); ) await send(...entry);
+    for (let entry; (entry = entries().find(isDue)); ) await send(...entry, stuck);
     if (isAway) isAway = !(await cookiesAt(queue, 0));
   } catch (error) {
-    isAway = error instanceof Away || error.status === 503;
-    if (error.status === 503) tell(error.message);
+    report(error);
   }
+  held = stuck;
   for (const key of answers.keys()) if (!localStorage.getItem(key)) settle(key);
   sending = false;
   show();
@@ -89,7 +92,7 @@ function settle(key, isTaken) {
   answers.delete(key);
 }
 
-async function send(key, body) {
+async function send(key, body, stuck) {
   const request = JSON.parse(body);
   try {
     const answer = await get("events", { method: "POST", headers: { "Content-Type": "application/json" }, body });
@@ -97,7 +100,8 @@ async function send(key, body) {
     document.dispatchEvent(new CustomEvent("saved", { detail: answer }));
     if ((answer.said || request.edit.kind === "sign") && request.tab === tab) tell(answer.said);
   } catch (error) {
-    if (!error.status || error.status === 503) throw error;
+    if (!error.status) throw error;
+    if (error.status === 503) return void stuck.set(request.case, error.message);
     const isWatched = request.tab === tab && age(key) < 2 * LEFT_OVER_MS && location.hash.includes(request.case);
     settle(key, false);
     if (request.edit.kind !== "time") refused(request, error.message, isWatched);
@@ -119,8 +123,9 @@ function show() {
   // What is sent at once needs no copy.
   const fits = offer(queue, entries().some(([key]) => isAway || age(key) > LEFT_OVER_MS) ? entries() : []);
   const restart = `Start mastos view again${fits ? "" : ` with --port ${location.port}`}, and open its new address.`;
-  label.className = isAway ? "waiting" : "";
+  label.className = isAway || held.size ? "waiting" : "";
   if (isAway) label.textContent = count ? `${count} not saved yet, and kept in this browser. ${restart}` : `Mastos does not answer. ${restart}`;
+  else if (held.size) label.textContent = `${count} not saved yet, and kept in this browser. ${[...held.values()][0]}`;
   else label.textContent = count ? "Saving…" : "All saved";
 }
 

@@ -29,11 +29,12 @@ export function signing(desk) {
     // A key that is meant for the next case must not change this one.
     keys.paused = true;
     try {
-      const wasWaiting = waiting().some((own) => own.tab === tab && own.edit.kind === "sign");
+      const isWaiting = () => waiting().some((own) => own.tab === tab && own.case === key && own.edit.kind === "sign");
+      const wasWaiting = isWaiting();
       await allSent();
       const following = await nextCase(key, session);
       // A sign-off that has just been refused keeps the reviewer here, once.
-      if ((await signed) === false && (wasWaiting || !document.getElementById("notice").hidden)) signed = Promise.resolve(true);
+      if (!isWaiting() && (await signed) === false && (wasWaiting || !document.getElementById("notice").hidden)) signed = Promise.resolve(true);
       else if (!desk.signal.aborted) location.hash = following;
     } catch (error) {
       tell(sentenceOf(error));
@@ -51,6 +52,7 @@ export function signing(desk) {
     const link = () => el("a", { href: `cases/${key}/report`, target: "_blank" }, stands ? "Printable report" : "The earlier report");
     refill(report, [stands, last, isUnsigned], () => last && [
       el("p", {}, stands && last.result && `Signed as ${last.result}. `, link()),
+      last.comment && last.by !== session.reviewer && el("p", { class: "quiet" }, `${last.by} wrote: “${last.comment}”`),
       stands && !last.is_of_this_model && el("p", { class: "quiet" }, "It was signed on an earlier model's output."),
       isUnsigned && warning("What you typed since is kept, but is not signed."),
     ]);
@@ -88,7 +90,7 @@ function typedText(desk) {
     const { drafts, signed } = desk.now;
     if (!isTyped) {
       const unsent = waiting().findLast((own) => own.case === key && own.tab === tab && "comment" in own.edit)?.edit;
-      const shown = unsent ?? drafts.find((own) => own.tab === tab) ?? drafts.at(-1) ?? signed ?? {};
+      const shown = unsent ?? drafts.find((own) => own.tab === tab) ?? drafts.at(-1) ?? (signed?.by === desk.session.reviewer ? signed : {});
       replaces = [...(shown.replaces ?? []), shown.id].filter(Boolean);
       for (const [field, value] of [[comment, shown.comment], [score, desk.session.aided ? "" : shown.score]]) {
         if (field.value !== String(value ?? "")) field.value = value ?? "";

@@ -1,5 +1,6 @@
 // The tools that correct an image.
 import { tell } from "./page.js";
+import { tab } from "./saving.js";
 
 // Buttons of which one is on. Each tool is [key, title, {clicked} or {drew}], and the first only looks.
 export function toolButtons(desk, tools) {
@@ -34,15 +35,16 @@ function isStroke(ring) {
   return apart(ring[0], ring.at(-1)) > 0.8 * length;
 }
 
-// The edits of this image that are still on their way, less those that are undone already.
-export function unsavedEdits(desk) {
-  const kept = [];
-  for (const own of desk.unsaved().filter(({ subject }) => subject === desk.picture)) {
-    const undone = own.edit.kind === "undo" && !own.edit.target ? kept.findLastIndex(({ tab }) => tab === own.tab) : -1;
-    if (undone >= 0) kept.splice(undone, 1);
-    else if (own.edit.kind !== "undo") kept.push(own);
-  }
-  return kept.map(({ edit }) => edit);
+// The requests for this image that are still on their way, less those that are undone already.
+function unsaved(desk) {
+  const own = desk.unsaved().filter(({ subject }) => subject === desk.picture);
+  const undone = own.map(({ edit }) => edit.target);
+  return own.filter(({ id, edit }) => edit.kind !== "undo" && !undone.includes(id));
 }
+
+export const unsavedEdits = (desk) => unsaved(desk).map(({ edit }) => edit);
+
+// An undo names an edit that is still on its way. If that is then refused, no earlier one is undone in its place.
+export const undoing = (desk) => ({ kind: "undo", target: unsaved(desk).findLast((own) => own.tab === tab)?.id ?? "" });
 
 export const editButton = (desk, key, kind, title) => desk.keys.button(key, title, () => desk.edit({ kind }));

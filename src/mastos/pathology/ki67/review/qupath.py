@@ -30,6 +30,11 @@ def read_corrected(path: Path, reviewed: ReviewedSlide) -> tuple[BaseGeometry, l
     marks = read_annotations(slide, path, within=core_of(slide, reviewed.row), corrects_a_count=True)
     if not (cells := listed(marks.cells[marks.cells.judged])):
         raise bad_input("cells of class Positive or Negative", "none", "Export all objects, the detections too.", path)
+    # The model's own cells were rounded on their way out.
+    allowed = (reviewed.region | reviewed.drawn("include")).buffer(2)
+    if outside := int((~shapely.intersects_xy(allowed, marks.cells[marks.cells.judged].xy)).sum()):
+        remedy = "Remove them, or first add their area in `mastos view`."
+        raise bad_input("cells within the row's region", f"{outside} outside it", remedy, path)
     return marks.counted, cells, _taken_out(path, slide, reviewed.model, marks.tumour)
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 
 from mastos.cohort.tables import read_stored
 from mastos.core.errors import bad_input
+from mastos.core.files import read_json
 from mastos.pathology.ki67.counted import CELLS, Counted
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.pathology.ki67.review import editing, overlays, qupath
@@ -38,7 +39,7 @@ from mastos.view.images import Layer, Overlay
 from mastos.view.journal import Event, Reviewer, standing
 from mastos.view.signatures import still_stands
 from mastos.view.sources import Case, Picture, Source, paired
-from mastos.view.viewer import Facts, Viewer
+from mastos.view.viewer import ANSWER, Facts, Viewer
 
 _OF_CELLS = ("add", "positive", "negative", "remove", "replace")
 _ONLY_AIDED, _ONLY_UNAIDED = ("control", "overrule", "check"), ("shares",)
@@ -104,22 +105,30 @@ class Ki67Viewer(Viewer[OpenSlide]):
     def _standing(self, case: Case, *kinds: str) -> list[Event]:
         return [event for event in standing(self.events(*case.subjects[1:])) if event.kind in kinds]
 
-    def pin(self, case: Case) -> bool:
-        """Keep the model's answer too, since the case goes on showing that model's cells."""
-        if is_new := super().pin(case):
-            self.note(case.key, "pinned", answer=case.answer)
-        return is_new
-
     def _answer(self, case: Case) -> dict[str, str]:
-        """Return the answer of the model whose cells are under review. Release 0.1.0 kept none with them."""
-        copies = {own: self.copies / f"{own.key}{CELLS}" for own in case.pictures}
-        outputs = {copy: own.output(CELLS) for own, copy in copies.items() if copy.exists()}
-        if all(output and filecmp.cmp(copy, output, shallow=False) for copy, output in outputs.items()):
+        """Return the answer that goes with the cells under review, which may be an earlier model's, or several's."""
+        answers = [self._answer_of(case, picture) for picture in case.pictures if self._stored(picture)]
+        if all(answer is case.answer for answer in answers):
             return case.answer
-        events = self.events(case.key)
-        model = next((event.facts["model"] for event in events if event.kind == "sign"), "not recorded")
-        pinned = [event.facts["answer"] for event in events if event.kind == "pinned"]
-        answer = pinned[0] if pinned else {"model": model, "status": OK}
+        models = list(dict.fromkeys(answer["model"] for answer in answers))
+        known = answers[0] if len(models) == 1 else {"model": joined(models), "status": OK}
+        # A reason to withhold the score holds, whichever model found it.
+        withheld = [answer for answer in (*answers, case.answer) if answer["status"] == WITHHELD]
+        return known | {"status": WITHHELD, "reason": withheld[0]["reason"]} if withheld else known
+
+    def _answer_of(self, case: Case, picture: Picture) -> dict[str, str]:
+        copy, output = self.copies / f"{picture.key}{CELLS}", picture.output(CELLS)
+        if not copy.exists() or (output and filecmp.cmp(copy, output, shallow=False)):
+            return case.answer
+        if (path := self.copies / f"{picture.key}{ANSWER}").exists():
+            answer = (kept := read_json(path))["answer"]
+            if kept["case"] != case.key:
+                # The case had other slides then, and so other numbers.
+                return {column: answer[column] for column in ("model", "status", "reason")}
+        else:
+            # Release 0.1.0 named the model only in a sign-off.
+            models = [sign.facts["model"] for sign in self.signs(case) if "account" not in sign.facts]
+            answer = {"model": models[0] if models else "an earlier one", "status": OK}
         return case.answer if answer["model"] == case.answer["model"] else answer
 
     def _weighted_count(self, case: Case) -> WeightedCount | None:
@@ -280,10 +289,9 @@ class Ki67Viewer(Viewer[OpenSlide]):
     def _require_no_review(self, case: Case, picture: Picture, path: Path) -> None:
         """Refuse to replace a sign-off that stands, or corrections of the slide's cells."""
         expected, remedy = "a slide that nobody has reviewed", "To replace that, add --overwrite."
-        events = self.events(*case.subjects)
-        for sign in [event for event in events if event.kind == "sign"][-1:]:
-            if still_stands(sign, case, events):
-                score = signed_account(sign.facts).headline or "no score"
+        for sign in self.signs(case)[-1:]:
+            if still_stands(sign, case, self.events(*case.subjects)):
+                score = signed_account(sign.facts, case.answer).headline or "no score"
                 raise bad_input(expected, f"its case signed off by {sign.by.name}, at {score}", remedy, path)
         for event in self._standing(case, *_OF_CELLS):
             if event.subject == picture.key:
