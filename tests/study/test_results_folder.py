@@ -17,9 +17,6 @@ from mastos.core.authorship import RECEIPTS
 from mastos.mammography.images.mammogram import BURNED_IN
 from mastos.pathology.ki67 import counts
 from mastos.study.run_record import drop_stale
-from mastos.view.journal import Reviewer
-from mastos.view.listing import case_report
-from mastos.view.viewer import open_viewer
 from tests.support.images import dicom, mass, save, save_dicom
 from tests.support.nuclei import planted
 from tests.support.slides import on_glass, tissue, write_svs
@@ -190,13 +187,12 @@ def test_an_image_with_burned_in_text_is_flagged_and_in_no_picture(predict_mammo
     tab = Tab(Path("results"))
     tab.send("accept")
     tab.sign()
-    viewer = open_viewer(Path("results"), Reviewer("Test", aided=True))
-    printed = re.search('base64,([^"]+)', case_report(viewer, *viewer.cases.values()))[1]
+    printed = re.findall('base64,([^"]+)', next(Path("results/reviews/reports").iterdir()).read_text())
     (overlay,) = Path("results/overlays").glob("scan-????????.png")
     for picture in (
         overlay,
         *Path("results/overlays").glob("*.jpg"),
-        io.BytesIO(base64.b64decode(html.unescape(printed))),
+        *(io.BytesIO(base64.b64decode(html.unescape(own))) for own in printed),
     ):
         lit = np.asarray(Image.open(picture).convert("L"))[:, :384] > 30
         assert (lit.mean() < 0.08) == (burned_in == "YES"), picture

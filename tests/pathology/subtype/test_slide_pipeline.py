@@ -116,7 +116,7 @@ def test_a_killed_stage_loses_and_repeats_nothing(study, mastos):
     assert study.stages(mastos, "features external").code == 0
     assert len(done) < len(expected)
     assert done == {path: path.stat().st_mtime_ns for path in done}
-    assert {path.suffix for path in store.iterdir()} == {".h5", ".json", ".jpg", ".html", ".csv"}
+    assert {path.suffix for path in store.iterdir()} == {".h5", ".json", ".jpg", ".png", ".html", ".csv"}
     for name, features in expected.items():
         assert h5py.File(store / name)["features"][:] == pytest.approx(features, abs=1e-5)
 
