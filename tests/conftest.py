@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from mastos.cli.main import main
 from mastos.core.process import disable_telemetry
+from mastos.registry import connection
 from tests.support.tables import Harness
 
 disable_telemetry()
@@ -46,6 +47,24 @@ def yaml_parsed_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(YAML, "load", load_once)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def registry_migrated_once():
+    """MLflow runs all its migrations on a new database, which every test's would repeat."""
+    create, made = connection._create, []
+
+    def copy_the_first(database):
+        if made:
+            database.parent.mkdir(parents=True, exist_ok=True)
+            database.write_bytes(made[0])
+        else:
+            create(database)
+            made.append(database.read_bytes())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connection, "_create", copy_the_first)
         yield
 
 

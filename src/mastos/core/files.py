@@ -12,11 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
 
 from mastos.core.authorship import note_written
 from mastos.core.errors import MachineError, bad_input, require_file
 
 PARTIAL = ".partial-"
+
+
+def cache_folder() -> Path:
+    """Return the user's folder for what can be made again, and holds nothing of a patient."""
+    return Path(os.environ.get("MASTOS_CACHE") or user_cache_path("mastos")).absolute()
 
 
 def remove(path: Path) -> None:

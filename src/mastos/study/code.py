@@ -6,17 +6,20 @@ docstrings and layout are not part of it, and nor is any function that the stage
 
 import ast
 import hashlib
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from mastos.core.hashing import hash_value
+from mastos.core.errors import InputError
+from mastos.core.files import cache_folder, read_json, write_json
+from mastos.core.hashing import hash_file, hash_value
 
 # The libraries whose version can change a result, by the name that they are imported under.
 _LIBRARIES = {
@@ -77,8 +80,45 @@ def code_of(roots: Iterable[str], task: type | None = None, extracts: bool = Tru
         draws: Whether templates count, and modules and packages named `pages`, `pictures` or `report`.
     """
     classes = [name_of(base) for base in task.__mro__] if task else []
-    waiting = {*roots, *(f"{owner}.__init__" for owner in classes)}
-    packages = {"mastos", *(name.partition(".")[0] for name in waiting)} - sys.stdlib_module_names
+    named = sorted({*roots, *(f"{owner}.__init__" for owner in classes)})
+    packages = {"mastos", *(name.partition(".")[0] for name in named)} - sys.stdlib_module_names
+    follow = partial(_follow, set(named), packages, classes, extracts, draws)
+    # Reading the syntax trees takes a second, and `dvc repro` asks for each task every time.
+    sha256, libraries = _remembered(follow, [named, classes, extracts, draws]) if packages == {"mastos"} else follow()
+    return Code(sha256, versions_of(libraries))
+
+
+def _remembered(follow: Callable[[], tuple[str, list[str]]], question: object) -> tuple[str, list[str]]:
+    """Return what `follow` gives, from the user's cache if it was asked of a Mastos with the very same files."""
+    path = cache_folder() / "code" / f"{hash_value([question, _own_source()])[:32]}.json"
+    with suppress(InputError, OSError, TypeError, ValueError):
+        sha256, libraries = read_json(path)
+        return sha256, libraries
+    found = follow()
+    with suppress(OSError):
+        write_json(path, found)
+    return found
+
+
+def _own_source() -> dict[str, str]:
+    """Return the hash of each of Mastos's modules and templates."""
+    root, hashes = (source_of("mastos") or Path(__file__).parent).parent, {}
+    for folder, _, names in os.walk(root):
+        for name in filter(lambda name: name.endswith((".py", ".html")), names):
+            stat = (path := Path(folder, name)).stat()
+            hashes[str(path).removeprefix(str(root))] = _hashed(path, stat.st_mtime_ns, stat.st_size)
+    return hashes
+
+
+@cache
+def _hashed(path: Path, _changed: int, _size: int) -> str:
+    return hash_file(path)
+
+
+def _follow(
+    waiting: set[str], packages: set[str], classes: list[str], extracts: bool, draws: bool
+) -> tuple[str, list[str]]:
+    """Return the hash of all that is reached from the `waiting` names, and the libraries that it uses."""
     seen: set[str] = set()
     hashes: dict[str, str] = {}
     libraries: set[str] = set()
@@ -90,7 +130,7 @@ def code_of(roots: Iterable[str], task: type | None = None, extracts: bool = Tru
         if module is None or not (draws or set(module.name.split(".")[1:]).isdisjoint(_DRAWING_MODULES)):
             continue
         is_ours = name.partition(".")[0] == "mastos"
-        for part in module.whole() if task and not is_ours else module.parts(rest, classes, extracts):
+        for part in module.whole() if classes and not is_ours else module.parts(rest, classes, extracts):
             hashes[f"{module.name}.{part.name}"] = part.sha256
             asked = part.asks | (part.asks_itself if part.owner in classes else set())
             waiting |= part.uses | {f"{owner}.{member}" for owner in classes for member in asked}
@@ -99,7 +139,7 @@ def code_of(roots: Iterable[str], task: type | None = None, extracts: bool = Tru
         waiting -= seen
     for folder in folders if draws else ():
         hashes |= _templates(folder)
-    return Code(hash_value(hashes), versions_of(libraries))
+    return hash_value(hashes), sorted(libraries)
 
 
 def _libraries_among(names: set[str], are_ours: bool, draws: bool) -> set[str]:

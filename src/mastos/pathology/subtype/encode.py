@@ -1,6 +1,5 @@
 """`mastos.encode`: slides to bags in a folder, with or without a study."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,13 +7,12 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from mastos.cohort.files import with_hashes
 from mastos.cohort.tables import File
 from mastos.core.arrays import Floats, Ints
 from mastos.core.errors import InputError, MachineError, Problem, bad_input, raise_all
-from mastos.core.files import atomic
+from mastos.core.files import atomic, cache_folder
 from mastos.core.hashing import hash_value
 from mastos.core.settings import read_yaml, validate
 from mastos.core.unversioned import keep_folder_out_of_git
@@ -140,7 +138,7 @@ def _rows(slides: Given, options: dict[str, Any]) -> pd.DataFrame:
 
 def _kept_recipe(encoder: EncoderSettings, tiles: TileSettings, root: Path) -> SlideRecipe:
     """The encoder is copied into the user's cache once, as a study copies it, so later runs start at once."""
-    cache = Path(os.environ.get("MASTOS_CACHE") or user_cache_path("mastos")).absolute() / "encoders"
+    cache = cache_folder() / "encoders"
     choice, source = choose_recipe(encoder), None if is_by_name(encoder.name, root) else folder_hash(encoder.name, root)
     asked = [encoder.model_dump(mode="json"), choice.recipe.model_dump(mode="json"), choice.options]
     folder = cache / hash_value([_COPY_VERSION, asked, source])[:24]
