@@ -1,7 +1,10 @@
+import logging
 import os
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import torch
@@ -11,17 +14,49 @@ from mastos.core.errors import InputError, MachineError
 from mastos.core.workers import run_each
 
 
-def report(item):
+def report(item, gpus=()):
     time.sleep(0.4 / (1 + item))
-    return item, os.getpid(), job.gpu_slot(), job.threads()
+    return item, os.getpid(), job.claim_gpu(gpus) if gpus else 0, job.threads()
 
 
-def test_results_keep_their_order_and_each_process_has_a_gpu_slot_of_its_own(monkeypatch):
+def test_results_keep_their_order_and_each_process_has_a_gpu_of_its_own(monkeypatch, tmp_path):
     monkeypatch.setenv("MASTOS_WORKERS", "2")
-    items, processes, slots, threads = zip(*run_each(report, range(30), "items"), strict=True)
+    gpus = (f"{tmp_path.name}-{os.getpid()}-0", f"{tmp_path.name}-{os.getpid()}-1")
+    items, processes, slots, threads = zip(*run_each(partial(report, gpus=gpus), range(30), "items"), strict=True)
     assert (items, set(threads)) == (tuple(range(30)), {1})
     assert len(set(zip(processes, slots, strict=True))) == len(set(slots)) == len(set(processes))
     assert os.getpid() not in processes
+
+
+def test_a_replaced_worker_gets_the_gpu_that_is_idle(tmp_path):
+    claim = "from mastos.core.job import claim_gpu; print(claim_gpu(('a', 'b')), flush=True); input()"
+    with ExitStack() as stack:
+
+        def start():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+            worker = stack.enter_context(subprocess.Popen([sys.executable, "-c", claim], **pipes))
+            stack.callback(worker.kill)
+            return worker, int(worker.stdout.readline())
+
+        (_, first), (lost, second) = start(), start()
+        lost.kill()
+        lost.wait()
+        assert (first, second, start()[1]) == (0, 1, 1)
+
+
+def test_workers_that_dask_has_paused_end_the_run_and_show_in_the_doctor(tmp_path, monkeypatch, mastos):
+    from distributed import LocalCluster
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mastos.core.cluster._SECONDS_A_CHECK", 0.1)
+    here = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with LocalCluster(n_workers=1, memory_limit="20MB", silence_logs=logging.ERROR, **here) as cluster:
+        while cluster.scheduler.running:
+            time.sleep(0.02)
+        monkeypatch.setenv("MASTOS_SCHEDULER", cluster.scheduler_address)
+        with pytest.raises(MachineError, match=r"1 of 1 Dask workers are paused.*--memory-limit"):
+            run_each(abs, [1], "numbers")
+        assert "paused" in mastos("doctor").out
 
 
 def test_a_lone_slide_gets_all_the_cores(monkeypatch):

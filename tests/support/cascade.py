@@ -32,10 +32,11 @@ TINY = {
 }
 
 
-def untrained(name):
+def untrained(name, **changes):
     torch.manual_seed(0)
     (part,) = (part for part in PARTS if part.name == name)
-    return part.make(getattr(CascadeSettings(**TINY), name), name in BACKBONES and pyramid_backbone(BACKBONES[name]))
+    settings = getattr(CascadeSettings(**TINY), name).model_copy(update=changes)
+    return part.make(settings, name in BACKBONES and pyramid_backbone(BACKBONES[name]))
 
 
 def outlined_patch(side_um=64, seed=0):

@@ -47,8 +47,12 @@ def _programs(_: "Study | None") -> str:
 def _device(study: "Study | None") -> str:
     from mastos.core import compute, job
 
-    gpus, free = compute.gpus(), shutil.disk_usage(study.root if study else Path()).free
-    return f"{job.cores()} cores and {gpus or 'no'} GPU{'s' if gpus > 1 else ''}, with {free / 1e9:.0f} GB of disk free"
+    free, gpus = shutil.disk_usage(study.root if study else Path()).free, "no GPU"
+    if compute.current().device != "cpu" and (compute.has_gpu_driver() or compute.gpus()):
+        from mastos.core.device import tried_gpus
+
+        gpus = tried_gpus()
+    return f"{job.cores()} cores and {gpus}, with {free / 1e9:.0f} GB of disk free"
 
 
 def _readers(_: "Study | None") -> str:
@@ -110,9 +114,12 @@ def _registry(study: "Study | None") -> str:
 
 def _cluster(_: "Study | None") -> str:
     from mastos.core import compute
-    from mastos.core.cluster import connected
+    from mastos.core.cluster import connected, paused_workers
+    from mastos.core.errors import MachineError
 
     if not (address := compute.current().scheduler):
         return "none is set"
     with connected(address) as client:
+        if said := paused_workers(client)[0]:
+            raise MachineError(said)
         return f"{address}, with {len(client.nthreads())} workers"

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,7 +61,8 @@ def accelerator() -> tuple[str, int]:
     stated = current().device
     if stated in ("auto", "cuda") and torch.cuda.is_available():
         return "cuda", torch.cuda.device_count()
-    if stated in ("auto", "mps") and torch.backends.mps.is_available():
+    # Not every network can train on Apple's GPUs, so they are used only when asked for.
+    if stated == "mps" and torch.backends.mps.is_available():
         return "mps", 1
     if stated in ("auto", "cpu"):
         return "cpu", 0
@@ -72,13 +72,14 @@ def accelerator() -> tuple[str, int]:
 def gpus() -> int:
     """Return how many GPUs are to be used. Without a GPU driver, this does not wait for PyTorch to be imported."""
     device = current().device
-    return 0 if device == "cpu" or (device == "auto" and not _may_have_gpu()) else accelerator()[1]
+    return 0 if device == "cpu" or (device == "auto" and not has_gpu_driver()) else accelerator()[1]
 
 
 @cache
-def _may_have_gpu() -> bool:
+def has_gpu_driver() -> bool:
+    """Return whether AMD's or NVIDIA's driver is installed."""
     try:
-        return sys.platform != "linux" or Path("/dev/kfd").exists() or bool(ctypes.CDLL("libcuda.so.1"))
+        return Path("/dev/kfd").exists() or bool(ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"))
     except OSError:
         return False
 

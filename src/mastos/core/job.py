@@ -1,7 +1,7 @@
 """One piece of work, as the process that does it sees it."""
 
 import os
-import platform
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, suppress
@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from filelock import FileLock, Timeout
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 _ONE_AT_A_TIME = threading.RLock()
 _running: "Job | None" = None
 _model: dict[str, Any] = {}
+_claims = ExitStack()
 
 
 class Outcome(NamedTuple):
@@ -47,14 +49,14 @@ class Job:
     checkpoints_taken: frozenset[Path]
     threads: int | None
     """How many it may keep busy. None for all that a cluster's worker was given, in OMP_NUM_THREADS."""
-    gpu_slots: Path | None
-    """A folder in which the processes of one machine number themselves. None in the process that made the job."""
+    is_for_a_worker: bool
+    """Whether another process runs it than the one that made it."""
 
     def run(self, position: int, item: Any) -> Outcome:
         """Call the function on one item."""
         global _running
         with _ONE_AT_A_TIME, ExitStack() as stack:
-            if self.gpu_slots:
+            if self.is_for_a_worker:
                 disable_telemetry()
                 collect_old_objects_rarely()
                 compute.adopt(self.settings)
@@ -97,18 +99,19 @@ def loaded(identity: Any, load: Callable[[], T]) -> T:
 
 def in_worker() -> bool:
     """Return whether this process is running a job for another one."""
-    return bool(_running and _running.gpu_slots)
-
-
-def gpu_slot() -> int:
-    """Return this process's number among the machine's workers, which decides its GPU."""
-    return _claim(_running.gpu_slots) if _running and _running.gpu_slots else 0
+    return bool(_running and _running.is_for_a_worker)
 
 
 @cache
-def _claim(gpu_slots: Path) -> int:
-    for number in count():
-        with suppress(FileExistsError):
-            (gpu_slots / f"{platform.node()}-{number}").mkdir()
+def claim_gpu(gpus: tuple[str, ...]) -> int:
+    """Return which of the GPUs, by their IDs, the fewest of this user's processes hold, and hold it from now on.
+
+    A claim is a lock, which ends with its process however that ends. So a worker's replacement gets its GPU.
+    """
+    folder = Path(tempfile.gettempdir()) / f"mastos-gpus-{hash_value(str(Path.home()))[:8]}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for turn, number in ((turn, number) for turn in count() for number in range(len(gpus))):
+        with suppress(Timeout):
+            _claims.enter_context(FileLock(folder / f"{gpus[number]}-{turn}", thread_local=False, blocking=False))
             break
     return number

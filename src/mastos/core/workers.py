@@ -38,15 +38,14 @@ def run_each(
     # With the count in the name, a rerun that leaves items out cannot resume one from another's checkpoint.
     folder = place.folder / f"{label}-{len(items)}" if place.folder else None
     new_job = partial(Job, function, settings, Path.cwd(), folder, frozenset(place.taken))
-    with compute.scratch_folder() as gpu_slots:
-        if settings.scheduler:
-            done = on_cluster(new_job(None if work == "slides" else 1, gpu_slots), items, label)
-        else:
-            most = cores() if work == "plain" else min(cores(), compute.gpus() or cores())
-            workers = max(1, min(most, len(items) // per_worker))
-            job = new_job(cores() // workers if work == "slides" else 1, gpu_slots if workers > 1 else None)
-            done = _on_this_machine(job, items, label, workers)
-        outcomes = sorted(progress(done, label, len(items)), key=lambda outcome: outcome.position)
+    if settings.scheduler:
+        done = on_cluster(new_job(None if work == "slides" else 1, True), items, label)
+    else:
+        most = cores() if work == "plain" else min(cores(), compute.gpus() or cores())
+        workers = max(1, min(most, len(items) // per_worker))
+        job = new_job(cores() // workers if work == "slides" else 1, workers > 1)
+        done = _on_this_machine(job, items, label, workers)
+    outcomes = sorted(progress(done, label, len(items)), key=lambda outcome: outcome.position)
     place.taken.update(*(outcome.checkpoints for outcome in outcomes))
     return [outcome.result for outcome in outcomes]
 

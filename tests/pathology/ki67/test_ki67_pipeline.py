@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import shapely
 
+from mastos.core.graphs import Graph
 from mastos.pathology.ki67.accuracy import summary, tally
 from mastos.pathology.ki67.counted import Counted
 from mastos.pathology.ki67.demo import SITES, write_cohort
@@ -156,6 +157,11 @@ def test_a_faulty_annotation_stops_before_training(study, mastos):
     write_geojson(study.data / "east" / "synthetic-east-001.geojson", points("Mitosis", (5, 5)))
     assert "synthetic-east-001.geojson: expected cells of class" in study.stages(mastos, *ALL).err
     assert not (study.outputs / "networks").exists()
+
+
+def test_a_model_in_int8_counts_with_its_graph_beside_a_gpu_too(trained, monkeypatch):
+    monkeypatch.setattr("mastos.core.compute.gpus", lambda: 1)
+    assert isinstance(read_detector(trained.outputs / "model").logits, Graph)
 
 
 def test_a_region_bounds_what_is_learnt(study, mastos):

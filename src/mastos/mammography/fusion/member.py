@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mastos.core.arrays import Floats, Ints, Lazy
-from mastos.core.device import device_of
+from mastos.core.device import device_of, in_full_precision
 from mastos.core.training import load_batches
 from mastos.mammography.fusion.network import Fusion
 from mastos.mammography.fusion.selected import Selected
@@ -57,7 +57,7 @@ def mean_maps(network: Fusion, crops: Sequence[Floats], settings: CropSettings, 
     """Yield the backbone's maps, batch by batch, as the mean over mirrored copies. All that follows them is linear."""
     images: Lazy[Floats] = Lazy(lambda crop: middle(as_channels(crop, settings.pixel_mm), settings.side_px), crops)
     # A GPU's shorter arithmetic would move a probability by more than a gate on another machine allows.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with in_full_precision():
         for batch in load_batches(images, batch_size=max(1, _PIXELS_A_BATCH // settings.side_px**2)):
             batch = batch.to(device_of(network))
             yield torch.stack([network.maps(batch.flip(axes)).flip(axes) for axes in _FLIPS[:copies]]).mean(dim=0)

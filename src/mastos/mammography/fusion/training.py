@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from mastos.core.arrays import Floats, Ints, Lazy
 from mastos.core.curves import Curve, collecting_curves
-from mastos.core.device import device_of, pick_device
+from mastos.core.device import pick_device
 from mastos.core.training import load_batches, optimise
 from mastos.mammography.fusion.member import MIRRORINGS, Evidence, Member, mean_maps
 from mastos.mammography.fusion.network import Fusion
@@ -66,14 +66,14 @@ def train(
     network = Fusion(backbone, len(selected.columns), known.samples.class_count)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     features = torch.tensor(selected(known.samples.features), device=device)
-    labels, batches = torch.tensor(known.samples.labels, device=device), _batches(known, network, settings, seed)
+    labels, batches = torch.tensor(known.samples.labels, device=device), _batches(known, settings, seed)
     steps = max(settings.min_steps, math.ceil(settings.epochs * len(labels) / settings.batch))
     joint_steps = max(1, round(settings.joint_share * steps))
     curves: list[Curve] = []
 
     def phase(name: str, joined: Tensor, steps: int, rate: float) -> None:
         def loss(images: Tensor, rows: Tensor) -> Tensor:
-            return _loss(network(images, joined[rows]), labels[rows])
+            return _loss(network(images.to(device), joined[rows]), labels[rows])
 
         with collecting_curves() as found:
             optimise(network, name, batches, loss, steps, rate, weight_decay=_WEIGHT_DECAY)
@@ -97,10 +97,11 @@ def train(
         }
     phase("end_to_end", features, joint_steps, settings.joint_learning_rate)
     member = Member(network, selected)
-    if not held:
-        return Trained(member, {}, None, curves)
-    evidence = member.evidence(held.crops, held.samples.features, settings.crop)
-    return Trained(member, arms | {"end_to_end": evidence.logits}, evidence, curves)
+    evidence = member.evidence(held.crops, held.samples.features, settings.crop) if held else None
+    # The result may travel to a machine without a GPU.
+    network.zero_grad()
+    network.cpu()
+    return Trained(member, arms | {"end_to_end": evidence.logits} if evidence else {}, evidence, curves)
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -128,13 +129,16 @@ def _join(network: Fusion, selected: Selected, inputs: Tensor, labels: Tensor) -
     optimiser.step(loss)
 
 
-def _batches(views: Views, network: Fusion, settings: FusionSettings, seed: int) -> Iterator[list[Tensor]]:
-    """Yield augmented images and their rows without end, in one shuffled epoch after another."""
-    random, device, side = np.random.default_rng(seed), device_of(network), settings.crop.side_px
+def _batches(views: Views, settings: FusionSettings, seed: int) -> Iterator[list[Tensor]]:
+    """Yield augmented images and their rows without end, in one shuffled epoch after another.
+
+    They are made on the CPU, as MONAI's affine transform needs float64, which not every device has.
+    """
+    random, side = np.random.default_rng(seed), settings.crop.side_px
     moves = {"rotate_range": math.pi, "scale_range": (0.15, 0.15), "translate_range": (side / 24, side / 24)}
     augment = transforms.Compose(
         [
-            transforms.RandAffine(1, spatial_size=(side, side), padding_mode="border", device=device, **moves),
+            transforms.RandAffine(1, spatial_size=(side, side), padding_mode="border", **moves),
             transforms.RandFlip(0.5, spatial_axis=0),
             transforms.RandScaleIntensity(0.2, prob=1),
             transforms.RandShiftIntensity(0.2, prob=1),
@@ -143,7 +147,7 @@ def _batches(views: Views, network: Fusion, settings: FusionSettings, seed: int)
 
     @lru_cache(int(_BYTES_IN_MEMORY / (12 * views.crops[0][0].size)))
     def prepared(row: int) -> Tensor:
-        return torch.tensor(as_channels(views.crops[row], settings.crop.pixel_mm), device=device)
+        return torch.tensor(as_channels(views.crops[row], settings.crop.pixel_mm))
 
     augmented: Lazy[Any] = Lazy(lambda row: (augment(prepared(row)), row), range(len(views.crops)))
     shuffled = chain.from_iterable(random.permutation(len(augmented)) for _ in count())

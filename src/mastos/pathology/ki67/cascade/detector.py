@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from mastos.core.arrays import Array, Floats
-from mastos.core.device import INFERENCE_LOCK
+from mastos.core.device import INFERENCE_LOCK, in_full_precision
 from mastos.pathology.ki67.cascade.classes import NucleusClassifier
 from mastos.pathology.ki67.cascade.nuclei import NucleusFinder
 from mastos.pathology.ki67.cascade.region import RegionFinder
@@ -42,7 +42,7 @@ class Cascade:
         return replace(self, thresholds=fit_thresholds(self, patches, self.mpp, _HIGHEST_THRESHOLD, seed))
 
     def __call__(self, pixels: Array, glass: Floats | None = None) -> Found:
-        with INFERENCE_LOCK:
+        with INFERENCE_LOCK, in_full_precision():
             tumour = self.region(pixels, self.mpp)
             wanted = ndimage.maximum_filter(tumour, 2 * round(_BEYOND_EDGE_UM / self.mpp) + 1)
             cells = self.nuclei(pixels, min(self.thresholds), wanted)

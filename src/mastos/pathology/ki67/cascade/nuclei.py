@@ -37,7 +37,9 @@ class NucleusFinder:
 
     def learn(self, patches: Sequence[Patch], mpp: float, seed: int) -> None:
         """Train the network. A nucleus that was marked by a point is given an outline traced from its stain."""
-        settings, survey, network = self.settings, Survey.of(patches), self.network.to(pick_device())
+        settings, survey, device = self.settings, Survey.of(patches), pick_device()
+        # On Apple's GPUs, a deformable convolution has no backward pass.
+        network = self.network.to("cpu" if device.type == "mps" else device)
 
         def loss(images: Tensor, truths: list[Truth]) -> Tensor:
             return torch.stack(list(network.losses(images, truths).values())).sum()

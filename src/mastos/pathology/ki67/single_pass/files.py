@@ -37,9 +37,11 @@ def learn(settings: SinglePassSettings, root: Path, seed: int, folder: Path, pat
 
 
 def read_detector(folder: Path) -> SinglePassDetector:
-    """Return the stored network as a detector, which on a CPU runs its graph."""
+    """Return the stored network as a detector, which on a CPU runs its graph. One in int8 never runs otherwise."""
     card, graph = read_json(folder / _CARD), folder / _GRAPH
-    logits = Graph(graph.read_bytes()) if graph.exists() and not compute.gpus() else in_pytorch(folder)
+    # int8's rounding is part of the counts that the gate judged, and a GPU would count without it.
+    on_the_cpu = card.get("precision") == "int8" or not compute.gpus()
+    logits = Graph(graph.read_bytes()) if graph.exists() and on_the_cpu else in_pytorch(folder)
     fitted, mpp = DetectorCard(**card), SinglePassSettings(mpp=card["mpp"]).mpp
     return SinglePassDetector(logits, mpp, fitted.thresholds, card["within_tumour"], fitted.nucleus_um)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mastos.core.arrays import Array, Floats
-from mastos.core.device import INFERENCE_LOCK, device_of, in_mixed_precision, to_device
+from mastos.core.device import INFERENCE_LOCK, device_of, in_full_precision, to_device
 from mastos.core.errors import is_out_of_memory
 from mastos.pathology.ki67.learning.pyramid import Pyramid
 
@@ -39,12 +39,12 @@ class InPyTorch:
     largest_px: int = _LARGEST_INPUT_PX
 
     def __call__(self, pixels: Array) -> Floats:
-        with INFERENCE_LOCK, torch.inference_mode():
+        with INFERENCE_LOCK, torch.inference_mode(), in_full_precision():
             device = device_of(self.network)
             batch = to_device(torch.from_numpy(pixels), device).permute(0, 3, 1, 2).float()
             while True:
                 try:
-                    return in_mixed_precision(lambda: self._logits(batch), device).cpu().numpy()
+                    return self._logits(batch).cpu().numpy()
                 except RuntimeError as error:
                     if self.largest_px <= _SMALLEST_INPUT_PX or not is_out_of_memory(error):
                         raise

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torchvision.transforms import InterpolationMode
+from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Normalize, Resize
 
 from mastos.core.arrays import Array, Floats
 from mastos.core.device import in_mixed_precision, pick_device
@@ -45,8 +45,6 @@ class Encoder:
     """The network that a card describes, with its weights from `folder`, on the best device."""
 
     def __init__(self, card: EncoderCard, folder: Path) -> None:
-        from monai.transforms import Compose, NormalizeIntensity, TorchVision
-
         config: dict[str, Any] = card.config
         weights = read_weights(folder / WEIGHTS_FILE)
         if hash_weights(weights) != card.weights_sha256:
@@ -64,12 +62,10 @@ class Encoder:
         # A few tiles stay in a CPU's cache from layer to layer.
         self.batch = self._fitting = 4 if self.device.type == "cpu" else 128
         self._network = network.eval().to(self.device, memory_format=torch.channels_last)
-        mean, spread = (255 * torch.tensor(config[key], device=self.device)[:, None, None] for key in ("mean", "std"))
-        # MONAI's own Resize does not filter as Pillow does, which is how timm's and CLAM's encoders get their tiles.
         size, interpolation = config["input_size"][1:], InterpolationMode(config["interpolation"])
-        resize = TorchVision("Resize", [card.resize_px] * 2 if card.resize_px else size, interpolation)
-        crop = [TorchVision("CenterCrop", size)] if card.resize_px else []
-        self._prepare = Compose([resize, *crop, NormalizeIntensity(mean, spread)])
+        resize = Resize([card.resize_px] * 2 if card.resize_px else size, interpolation)
+        normalise = Normalize(*([255 * value for value in config[key]] for key in ("mean", "std")))
+        self._prepare = Compose([resize, *([CenterCrop(size)] if card.resize_px else []), normalise])
 
     def begin(self, tiles: Array, stain: Stain | None) -> tuple[torch.Tensor, Stain | None]:
         """Prepare a batch of tiles for the device. It runs in the threads that read the slide."""
@@ -96,5 +92,5 @@ class Encoder:
         if stain is not None:
             glass, matrix = (pixels.new_tensor(part) for part in stain)
             pixels = (TARGET_GLASS * torch.exp(torch.log(pixels.clamp(min=1) / glass) @ matrix.T)).clamp(max=255)
-        prepared = self._prepare(pixels.permute(0, 3, 1, 2)).as_tensor().contiguous(memory_format=torch.channels_last)
+        prepared = self._prepare(pixels.permute(0, 3, 1, 2)).contiguous(memory_format=torch.channels_last)
         return in_mixed_precision(lambda: pooled(self._network, prepared, self._pooling), self.device)
