@@ -19,7 +19,8 @@ def figures_of(state: ReviewedSlide, spot: HotSpot | None, synthetic: bool) -> d
     """Return the slide with its cells and all that was left out and, if it is large, close-ups of what was counted."""
     opened, cells = state.opened(), state.cells()
     whole, excluded = opened.canvas(), state.image - state.counted_area(state.image)
-    draw_cells(whole, cells, None, 1)
+    if len(cells):
+        draw_cells(whole, cells, None, 1)
     for name, mask in state.quality.left_out.items() if state.quality else ():
         whole.outline(mask, state.before.counted.facts["downsample"], LEFT_OUT_COLOURS[name], name, wash=70)
     for name, area, colour, wash in (
@@ -30,7 +31,7 @@ def figures_of(state: ReviewedSlide, spot: HotSpot | None, synthetic: bool) -> d
         if area.area:
             whole.outline(rasterise(area, whole.size[::-1], 1 / whole.zoom), 1 / whole.zoom, colour, name, wash)
     draw_hot_spot(whole, spot)
-    figures = {"The whole image, with the cells that count.": whole}
+    figures = {"The whole image, with the cells that count." if len(cells) else "The whole image.": whole}
     if max(opened.size) * opened.mpp > _LARGEST_FIELD_UM:
         places = {f"Field {name}.": own.xy.mean(axis=0) for name, own in state.cells_by_field().items()}
         places |= {"The hot spot.": np.array([spot.x, spot.y]) / opened.mpp} if spot else {}

@@ -1,7 +1,5 @@
 """Reviewing Ki67 counts in `mastos view`: cells are added, flipped and removed, and regions drawn."""
 
-import filecmp
-import uuid
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache, partial
@@ -9,18 +7,18 @@ from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
-import shapely
 from flask import Blueprint, request
 from PIL import Image
 
 from mastos.cohort.tables import read_stored
 from mastos.core.errors import bad_input
-from mastos.core.files import read_json
 from mastos.pathology.ki67.counted import CELLS, Counted
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.pathology.ki67.review import editing, overlays, qupath
 from mastos.pathology.ki67.review.accounts import Scores, assisted_account, is_settled, scores_of, unaided_account
+from mastos.pathology.ki67.review.answers import answer_of_cells
 from mastos.pathology.ki67.review.counts import Corrected
+from mastos.pathology.ki67.review.importing import import_file
 from mastos.pathology.ki67.review.pictures import figures_of
 from mastos.pathology.ki67.review.slides import ReviewedSlide, Version
 from mastos.pathology.ki67.review.weighted import CELLS_A_FIELD, Field, WeightedCount
@@ -30,18 +28,16 @@ from mastos.pathology.slides.rows import image_title
 from mastos.pathology.slides.viewer import OpenSlide, quality_overlay
 from mastos.report.scores import percent, score_in
 from mastos.report.wording import counted, joined
-from mastos.study.store import OK, WITHHELD
+from mastos.study.store import WITHHELD
 from mastos.validation.policy import CLINICAL_CUTOFFS
-from mastos.view.accounts import Account, signed_account
+from mastos.view.accounts import Account
 from mastos.view.edits import Correction, Sign
 from mastos.view.exporting import Exported
 from mastos.view.images import Layer, Overlay
 from mastos.view.journal import Event, Reviewer, standing
-from mastos.view.signatures import still_stands
 from mastos.view.sources import Case, Picture, Source, paired
-from mastos.view.viewer import ANSWER, Facts, Viewer
+from mastos.view.viewer import Facts, Viewer
 
-_OF_CELLS = ("add", "positive", "negative", "remove", "replace")
 _ONLY_AIDED, _ONLY_UNAIDED = ("control", "overrule", "check"), ("shares",)
 _EARLIER_MODEL = "These are an earlier model's cells, which this review was begun on."
 
@@ -106,30 +102,7 @@ class Ki67Viewer(Viewer[OpenSlide]):
         return [event for event in standing(self.events(*case.subjects[1:])) if event.kind in kinds]
 
     def _answer(self, case: Case) -> dict[str, str]:
-        """Return the answer that goes with the cells under review, which may be an earlier model's, or several's."""
-        answers = [self._answer_of(case, picture) for picture in case.pictures if self._stored(picture)]
-        if all(answer is case.answer for answer in answers):
-            return case.answer
-        models = list(dict.fromkeys(answer["model"] for answer in answers))
-        known = answers[0] if len(models) == 1 else {"model": joined(models), "status": OK}
-        # A reason to withhold the score holds, whichever model found it.
-        withheld = [answer for answer in (*answers, case.answer) if answer["status"] == WITHHELD]
-        return known | {"status": WITHHELD, "reason": withheld[0]["reason"]} if withheld else known
-
-    def _answer_of(self, case: Case, picture: Picture) -> dict[str, str]:
-        copy, output = self.copies / f"{picture.key}{CELLS}", picture.output(CELLS)
-        if not copy.exists() or (output and filecmp.cmp(copy, output, shallow=False)):
-            return case.answer
-        if (path := self.copies / f"{picture.key}{ANSWER}").exists():
-            answer = (kept := read_json(path))["answer"]
-            if kept["case"] != case.key:
-                # The case had other slides then, and so other numbers.
-                return {column: answer[column] for column in ("model", "status", "reason")}
-        else:
-            # Release 0.1.0 named the model only in a sign-off.
-            models = [sign.facts["model"] for sign in self.signs(case) if "account" not in sign.facts]
-            answer = {"model": models[0] if models else "an earlier one", "status": OK}
-        return case.answer if answer["model"] == case.answer["model"] else answer
+        return answer_of_cells(case, list(filter(self._stored, case.pictures)), self.copies, self.signs(case))
 
     def _weighted_count(self, case: Case) -> WeightedCount | None:
         if not ((estimates := self._standing(case, "shares")) and (shares := estimates[-1].facts["shares"])):
@@ -268,46 +241,4 @@ class Ki67Viewer(Viewer[OpenSlide]):
         return Exported({"annotations": f"{name}.geojson"}, partly)
 
     def import_file(self, path: Path, case_id: str | None, overwrite: bool) -> str:
-        """Replace the cells in the areas that a GeoJSON marks fully, and sign the case off with its last image."""
-        (case, picture), tab = self._named_by(path, case_id), uuid.uuid4().hex
-        if not overwrite:
-            self._require_no_review(case, picture, path)
-        area, cells, excluded = qupath.read_corrected(path, self._slide(picture))
-        self.pin(case)
-        self.note("", "saw")
-        self.note(case.key, "opened", picture=picture.key)
-        self.note(picture.key, "replace", tab, area=shapely.to_wkt(area, 2), cells=cells)
-        if not excluded.is_empty:
-            self.note(picture.key, "exclude", tab, area=shapely.to_wkt(excluded, 2), imported=True)
-        if waiting := self.unopened(case):
-            return f"case {case.answer['case_id']!r} waits for {len(waiting)} more of its images"
-        sign = Sign(kind="sign", revision=self.revision(case), comment="Corrected in QuPath.")
-        facts = self.sign(case, sign, uuid.uuid4().hex, tab, is_timed=False)
-        before, after = (score_in(facts[when]) or "no score" for when in ("before", "after"))
-        return f"case {facts['case_id']!r} goes from {before} to {after}, and is signed off"
-
-    def _require_no_review(self, case: Case, picture: Picture, path: Path) -> None:
-        """Refuse to replace a sign-off that stands, or corrections of the slide's cells."""
-        expected, remedy = "a slide that nobody has reviewed", "To replace that, add --overwrite."
-        for sign in self.signs(case)[-1:]:
-            if still_stands(sign, case, self.events(*case.subjects)):
-                score = signed_account(sign.facts, case.answer).headline or "no score"
-                raise bad_input(expected, f"its case signed off by {sign.by.name}, at {score}", remedy, path)
-        for event in self._standing(case, *_OF_CELLS):
-            if event.subject == picture.key:
-                raise bad_input(expected, f"cells that {event.by.name} has corrected", remedy, path)
-
-    def _named_by(self, path: Path, case_id: str | None) -> tuple[Case, Picture]:
-        """Return a file's slide. It is named after that, as QuPath names it, or after the model's own GeoJSON."""
-        cases = [case for case in self.cases.values() if case_id in (None, case.answer["case_id"])]
-        found = [(case, picture) for case in cases for picture in case.pictures if self._stored(picture)]
-        if not (case_id and len(found) == 1):
-            found = [(case, picture) for case, picture in found if path.stem in _names(picture)]
-        if len(found) != 1:
-            remedy = "Name the file after its slide, and give the case with --case if slides share a name."
-            raise bad_input("the name of one counted slide", f"that of {len(found)}", remedy, path)
-        return found[0]
-
-
-def _names(picture: Picture) -> set[str]:
-    return {Path(picture.row["file"]).name, Path(picture.row["file"]).stem, picture.stem.name if picture.stem else ""}
+        return import_file(self, self._slide, path, case_id, overwrite)
