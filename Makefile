@@ -36,7 +36,7 @@ lint: install
 # Prints the ratios in docs/benchmarks.md. It goes on past a missed target.
 bench: install
 	@work=$$(mktemp -d); missed=0; cd benchmarks; \
-	for run in encode_speed gpu_speed int8_effect mil_speed clam_speed radiomics_speed scaling view_speed \
+	for run in encode_speed tile_budget gpu_speed int8_effect mil_speed clam_speed radiomics_speed scaling view_speed \
 		"ki67_bcdata --work $$work" "ki67_slides $$work/bcdata/outputs/ki67/model" \
 		"slide_checks $$work/bcdata/outputs/ki67/model"; do \
 		echo "== $$run"; "$(BIN)/python" -m $$run || missed=1; \

@@ -20,6 +20,7 @@ def write_slide(
     pictures: list[Callable[[], Image.Image]],
     downsamples: tuple[int, ...],
     glass: tuple[int, int, int],
+    jpeg_2000: bool = False,
 ) -> float:
     """A square of `across` × `across` pictures in the middle of the glass, each one JPEG tile. Returns its mm²."""
     field_px = pictures[0]().width
@@ -31,6 +32,8 @@ def write_slide(
     @cache
     def tile(number: int, downsample: int) -> bytes:
         image = pictures[number]() if number >= 0 else Image.new("RGB", (field_px, field_px), glass)
+        if jpeg_2000:
+            return imagecodecs.jpeg2k_encode(np.asarray(image.reduce(downsample)), 40, codecformat="j2k")
         return imagecodecs.jpeg8_encode(np.asarray(image.reduce(downsample)), 85, subsampling=(2, 2))
 
     with tifffile.TiffWriter(path, bigtiff=True) as tiff:
@@ -40,14 +43,14 @@ def write_slide(
                 shape=(side_px // downsample, side_px // downsample, 3),
                 dtype=np.uint8,
                 tile=(field_px // downsample,) * 2,
-                compression="jpeg",
+                compression="aperio_jp2000_rgb" if jpeg_2000 else "jpeg",
                 description=f"Aperio Assembled|AppMag = 40|MPP = {MPP}",
                 metadata=None,
             )
     return (across * field_px * MPP / 1000) ** 2
 
 
-def write_he_slide(path: Path, tiles: int) -> None:
+def write_he_slide(path: Path, tiles: int, jpeg_2000: bool = False) -> None:
     """40× H&E of at least that many tiles. The breast tiles are enlarged, and given a scanner's noise to decode."""
 
     def picture(source: Path) -> Image.Image:
@@ -66,6 +69,7 @@ def write_he_slide(path: Path, tiles: int) -> None:
         [partial(picture, s) for s in sources],
         (1, 4, 16),
         (243, 243, 243),
+        jpeg_2000,
     )
 
 

@@ -14,6 +14,7 @@ from mastos.pathology.subtype.bags.files import read_features
 
 HERE = Path(__file__).parent
 LAZYSLIDE = "lazyslide==0.13.0"
+TILES = 2100
 
 
 def mastos(work: Path, slide: Path, precision: str = "fp32") -> tuple[float, np.ndarray]:
@@ -47,6 +48,16 @@ def against_plain_loop(work: Path, slide: Path) -> tuple[float, float, np.ndarra
     return rate, plain_rate, expected, all(met)
 
 
+def jpeg_2000(work: Path, rates: dict[str, float]) -> bool:
+    """Whether the same pixels take little longer in JPEG 2000 than at these `rates` in JPEG, in each precision."""
+    write_he_slide(slide := work / "jpeg-2000.svs", TILES, jpeg_2000=True)
+    met = []
+    for precision, most in (("fp32", 1.25), ("int8", 1.5)):
+        ratio = rates[precision] / mastos(work, slide, precision)[0]
+        met.append(against(f"JPEG 2000 in {precision}, times as long as JPEG", ratio, f"{most} at most", ratio <= most))
+    return all(met)
+
+
 def lazyslide_python(folder: Path) -> Path:
     """An environment that sees this one's PyTorch, and installs the rest for itself."""
     if not (python := folder / "bin" / "python").exists():
@@ -60,7 +71,7 @@ def main() -> bool:
     os.environ |= {"MASTOS_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     work = work_folder(__doc__)
     python = lazyslide_python(work / "lazyslide")
-    write_he_slide(slide := work / "slide.svs", 2100)
+    write_he_slide(slide := work / "slide.svs", TILES)
     rate, plain_rate, expected, met = against_plain_loop(work, slide)
     int8_rate, features = mastos(work, slide, "int8")
     write_he_slide(warm_up := work / "warm-up.svs", 25)
@@ -71,6 +82,7 @@ def main() -> bool:
     return all(
         [
             met,
+            jpeg_2000(work, {"fp32": rate, "int8": int8_rate}),
             against("Times LazySlide", rate / lazy_rate, "3", rate >= 3 * lazy_rate),
             against("int8, times the plain loop", int8_rate / plain_rate, "7", int8_rate >= 7 * plain_rate),
             against("int8, times LazySlide", int8_rate / lazy_rate, "7", int8_rate >= 7 * lazy_rate),

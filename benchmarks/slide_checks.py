@@ -70,7 +70,7 @@ def encoding(work: Path, precision: str) -> list[bool]:
     recipe, tiles = _kept_recipe(EncoderSettings(precision=precision), TileSettings(), Path()), {}
 
     def encode(version: int) -> None:
-        BagExtractor(replace(recipe, version=version)).extract(row, work / "bag")
+        BagExtractor(replace(recipe, version=version), None).extract(row, work / "bag")
         tiles[version] = read_header(work / "bag.h5").tiles
         (work / "bag.h5").unlink()
 

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mastos.cohort.settings import SUBTYPES
-from mastos.pathology.subtype.extraction import joined_features
+from mastos.pathology.subtype.bags.sampling import Sample, joined_features
 from mastos.pathology.subtype.mil.bags import Bags, Batch
 from mastos.pathology.subtype.mil.ensemble import BagEnsemble
 from mastos.pathology.subtype.mil.folds import cross_validate
@@ -46,7 +46,7 @@ def tcga_cases() -> pd.DataFrame:
 def bags_of(rows: pd.DataFrame, label: str) -> Bags:
     """Return one bag for each patient who has this label."""
     cases = rows[rows[label].isin(CLASSES[label])].groupby("case_id")
-    features, first = [joined_features(list(own)) for _, own in cases["file"]], cases.first()
+    features, first = [joined_features(list(map(Sample, own))) for _, own in cases["file"]], cases.first()
     labels, sites = first[label].map(CLASSES[label].index).to_numpy(int), first["site"].to_numpy(str)
     return Bags(features.__getitem__, labels, first.index.to_numpy(str), sites, len(CLASSES[label]))
 

@@ -43,6 +43,9 @@ def encode(
     ] = None,
     stain: Annotated[Stain | None, typer.Option(help="Stain normalisation.  [default: none]")] = None,
     precision: Annotated[Precision | None, typer.Option(help="int8 is faster on a CPU.  [default: fp32]")] = None,
+    budget: Annotated[
+        int | None, typer.Option(metavar="TILES", help="The most tiles of a slide, spread evenly.  [default: all]")
+    ] = None,
     params: Annotated[
         Path | None, typer.Option(metavar="YAML", help="Encode as this study's params.yaml does.")
     ] = None,
@@ -55,6 +58,7 @@ def encode(
         recipe=recipe,
         stain=stain and stain.value,
         precision=precision and precision.value,
+        budget=budget,
         params=params,
         mpp=mpp,
         header_is_wrong=header_is_wrong,
@@ -67,7 +71,8 @@ def encode(
             about = bag.attributes
             note = f", and {lost} unreadable ones left out" if (lost := about["unreadable_tiles"]) else ""
             how = f", by the recipe {about['recipe']}" if "recipe" in about else ""
-            tiles = f"{about['tiles']} tiles from a slide at {about['slide_mpp']:.4g} µm/px"
+            among = f" of {about['tiles'] + skipped}" if (skipped := about.get("skipped_tiles")) else ""
+            tiles = f"{about['tiles']}{among} tiles from a slide at {about['slide_mpp']:.4g} µm/px"
             print(f"{bag.path}: {tiles}{how}{note}.", flush=True)
     raise typer.Exit(2 if any(bag.error for bag in bags) else 0)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mastos.cohort.files import tissue_hashes
+from mastos.cohort.settings import ClassifiedCohortSettings
 from mastos.cohort.split import too_few_patients
 from mastos.cohort.tables import as_floats, write_table
 from mastos.core.arrays import Floats, Ints
@@ -79,7 +80,7 @@ def run(endpoint: Endpoint) -> None:
         endpoint=endpoint.name,
         classes=endpoint.params.classes,
         question=question_of(endpoint, trained_on),
-        decision=_decision(endpoint, inputs, out_of_fold) if task.classifies else Decision(),
+        decision=decision_of(endpoint.params, inputs, out_of_fold) if task.classifies else Decision(),
         covariate_model=covariate_model,
         description=fitted.description + (f", with the covariates {', '.join(covariates)}" if covariates else ""),
         preprocessing=fitted.preprocessing,
@@ -105,9 +106,9 @@ def run(endpoint: Endpoint) -> None:
     print(f"{endpoint.name}: {len(inputs.cases)} cases. {card.description}.")
 
 
-def _decision(endpoint: Endpoint, inputs: Inputs[Any], answers: Answers) -> Decision:
+def decision_of(params: ClassifiedCohortSettings, inputs: Inputs[Any], answers: Answers) -> Decision:
     """Fix the rule that params.yaml asks for on the out-of-fold probabilities."""
-    params, aim = endpoint.params, endpoint.params.decision
+    aim = params.decision
     probabilities = answers.values.loc[answers.answered, [f"p_{name}" for name in params.classes]].to_numpy()
     labels = inputs.cases.loc[answers.answered, "label"].map(params.classes.index).to_numpy(int)
     return fit_decision(probabilities, labels, params.classes, params.favoured_class, aim.sensitivity, aim.specificity)

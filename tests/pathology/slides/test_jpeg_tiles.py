@@ -1,5 +1,6 @@
 """The direct reader against OpenSlide, which is the reference."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,6 +36,17 @@ def test_real_slides_give_openslides_pixels(reference, name):
 def test_each_colour_coding_gives_openslides_pixels(tmp_path, coding):
     tifffile.imwrite(path := tmp_path / "a.tiff", tissue(500, 700), tile=(240, 192), compression="jpeg", **coding)
     assert_as_openslide(path)
+
+
+def test_jpeg_2000_is_read_as_openslide_reads_it_and_a_damaged_tile_is_lost_alone(reference, tmp_path, monkeypatch):
+    path = shutil.copyfile(reference / "slides" / "formats" / "tcga-cr-7395-01a-01-ts1.svs", tmp_path / "a.svs")
+    assert_as_openslide(path)
+    damage(path, [1])
+    with tifffile.TiffFile(path) as tiff, open_slide(path, 0.5, header_is_wrong=True) as opened:
+        side = tiff.pages.first.tilewidth
+        assert opened.read(Box(side, 0, side, side), (side, side)) is None
+        monkeypatch.delattr(openslide.OpenSlide, "read_region")
+        assert opened.read(Box(0, 0, side, side), (side, side)) is not None
 
 
 @pytest.fixture

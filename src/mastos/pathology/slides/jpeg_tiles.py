@@ -1,7 +1,7 @@
-"""Decoding a TIFF's JPEG tiles directly, which gives OpenSlide's pixels several times faster."""
+"""Decoding a TIFF's JPEG and JPEG 2000 tiles directly, which gives OpenSlide's pixels faster."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ from mastos.core.arrays import Array
 _START = b"\xff\xd8"
 # Adobe's marker, saying that the three channels are RGB. In a TIFF a tag says so, which a JPEG decoder cannot see.
 _IS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+# Aperio's other JPEG 2000, in YCbCr, is left to OpenSlide, which has its own rounding of the colours.
+_JPEG, _JPEG_2000 = tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.APERIO_JP2000_RGB
 _PIXELS_KEPT = 12_000_000
 
 
@@ -22,13 +24,14 @@ class JpegTiles:
     def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
         tables = (page.jpegtables or b"")[2:-2]
         head = _START + (_IS_RGB if page.photometric == tifffile.PHOTOMETRIC.RGB else b"") + tables
+        decoded = partial(_decoded, head) if page.compression == _JPEG else _decoded_2000
         self._size, self._shape = (page.imagewidth, page.imagelength), (page.tilelength, page.tilewidth, 3)
         self._across = -(-page.imagewidth // page.tilewidth)
         self._spans = np.column_stack([page.dataoffsets, page.databytecounts]).astype(np.int64)
         self._path = path
         # Windows that do not lie on the file's grid share their outer tiles.
         self._decoded = lru_cache(_PIXELS_KEPT // (page.tilelength * page.tilewidth))(
-            lambda _offset, stored, size: _decoded(head, stored, size)
+            lambda _offset, stored, size: decoded(stored, size)
         )
 
     def read(self, x: int, y: int, width: int, height: int, shrink: int = 1) -> Array | None:
@@ -76,6 +79,17 @@ def _decoded(head: bytes, stored: bytes, size: tuple[int, int] | None) -> Array 
     return tile if stored.startswith(_START) else None
 
 
+def _decoded_2000(stored: bytes, size: tuple[int, int] | None) -> Array | None:
+    import imagecodecs
+
+    try:
+        # The library decodes only to the full size.
+        tile = None if size else imagecodecs.jpeg2k_decode(stored, numthreads=1)
+    except (imagecodecs.Jpeg2kError, NotImplementedError):
+        return None
+    return tile if tile is not None and tile.dtype == np.uint8 else None
+
+
 def jpeg_levels(path: Path) -> dict[tuple[int, int], JpegTiles]:
     """Return the file's levels of JPEG tiles, by their width and height."""
     with tifffile.TiffFile(path) as tiff:
@@ -84,7 +98,7 @@ def jpeg_levels(path: Path) -> dict[tuple[int, int], JpegTiles]:
             (page.imagewidth, page.imagelength): JpegTiles(path, page)
             for page in reversed(pages)
             if page.is_tiled
-            and page.compression == tifffile.COMPRESSION.JPEG
+            and page.compression in (_JPEG, _JPEG_2000)
             and (page.samplesperpixel, page.planarconfig, page.imagedepth) == (3, tifffile.PLANARCONFIG.CONTIG, 1)
             and len(page.dataoffsets) == len(page.databytecounts) == np.prod(page.chunked)
         }

@@ -144,7 +144,7 @@ def draw_qc(tissue: Tissue, region: Bools | None, tiles: Tiles, read: Bools, sho
     for index, ok in enumerate(read):
         fill, line = (None, (*BLUE, 110)) if ok else ((*VERMILION, 160), VERMILION)
         canvas.draw.rectangle(canvas.corners(tiles.box(index)), fill, line)
-    canvas.explain(f"{read.sum():,} tiles", BLUE)
+    canvas.explain(f"{read.sum():,} tiles encoded", BLUE)
     if not read.all():
         canvas.explain(f"{(~read).sum():,} unreadable", VERMILION)
     canvas.outline(tissue.mask, downsample, GREEN, "tissue")

@@ -26,7 +26,7 @@ class Tiles:
         x, y = self.corners[index].tolist()
         return Box(x, y, self.side, self.side)
 
-    def __getitem__(self, chosen: Bools) -> "Tiles":
+    def __getitem__(self, chosen: Bools | Ints | slice) -> "Tiles":
         return Tiles(self.corners[chosen], self.side)
 
     def on(self, overview: Overview) -> Bools:

@@ -27,7 +27,8 @@ from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.source import Box
 from mastos.pathology.slides.tiles import Tiles
 from mastos.pathology.subtype.bags.files import is_bag, read_header, read_tiles
-from mastos.pathology.subtype.extraction import bag_of, joined_features
+from mastos.pathology.subtype.bags.sampling import joined_features
+from mastos.pathology.subtype.extraction import BagExtractor, bag_of
 from mastos.pathology.subtype.mil.ensemble import BagEnsemble, Explained
 from mastos.pathology.subtype.pages import TOP_TILES_FILE, write_attention_page
 from mastos.pathology.subtype.settings import ExplainSettings
@@ -50,6 +51,7 @@ class Explainer:
 
     bundle: Bundle
     model: BagEnsemble
+    extractor: BagExtractor
     settings: ExplainSettings
     folder: Path
     memo: Path | None = None
@@ -83,7 +85,7 @@ class Explainer:
         ]
         facts = [read_json(path) if (path := self.folder / f"{name}.json").exists() else None for name in names]
         wanted = [n for n, entry in enumerate(entries) if facts[n] is None and _may_be_placed(entry)]
-        explained = explain_slides(self.model, entries, fold) if wanted else []
+        explained = explain_slides(self.model, self.extractor, entries, fold) if wanted else []
         for n in wanted:
             facts[n] = self._slide(names[n], entries[n], explained[n], about)
         for name, entry, own in zip(names, entries, facts, strict=True):
@@ -110,7 +112,7 @@ class Explainer:
                     shown = backdrop(slide)
                 except InputError as error:
                     slide, note = None, reason_of(error, Path(row[column]))
-            if (tiles := read_tiles(bag, mpp)) is None:
+            if (tiles := self.extractor.sample(entry).tiles(mpp)) is None:
                 return None
             extent = recorded.get("bounds", (0, 0, *(tiles.corners.max(axis=0) + tiles.side)))
             canvas = partial(Canvas, slide.bounds, mpp, shown) if slide else partial(Canvas, Box(*extent), mpp)
@@ -149,10 +151,12 @@ def _may_be_placed(entry: Entry) -> bool:
     return read_tiles(bag_of(entry), slide_mpp=1) is not None
 
 
-def explain_slides(model: BagEnsemble, entries: list[Entry], fold: int | None = None) -> list[Explained]:
+def explain_slides(
+    model: BagEnsemble, extractor: BagExtractor, entries: list[Entry], fold: int | None = None
+) -> list[Explained]:
     """Return the evidence and the attention for each slide of one case."""
-    whole = model.explain(joined_features([bag_of(entry) for entry in entries]), fold)
-    ends = np.cumsum([entry.facts["tiles"] for entry in entries])[:-1]
+    whole = model.explain(joined_features(list(map(extractor.sample, entries))), fold)
+    ends = np.cumsum([extractor.counts(entry)["tiles"] for entry in entries])[:-1]
     return [Explained(*own) for own in zip(*(np.split(part, ends, axis=1) for part in whole), strict=True)]
 
 

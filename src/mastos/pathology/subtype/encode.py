@@ -77,6 +77,7 @@ def encode(
     recipe: str | dict[str, Any] | None = None,
     stain: str | None = None,
     precision: str | None = None,
+    budget: int | None = None,
     params: File | None = None,
     **options: Any,
 ) -> list[Bag]:
@@ -91,7 +92,9 @@ def encode(
             is found by the encoder's name.
         stain: `macenko` to normalise the stain, or `none`.
         precision: `fp32`, or `int8`, which is faster on a CPU.
-        params: A study's params.yaml, to encode as that study does. The four arguments above outrank it.
+        budget: The most tiles to encode of a slide, spread evenly over its tissue. A bag that is there with fewer
+            gets the missing ones, and one with more stays as it is. By default all are encoded.
+        params: A study's params.yaml, to encode as that study does. The five arguments above outrank it.
         **options: `mpp`, `header_is_wrong` and `region`, as for `predict`.
 
     Returns:
@@ -107,7 +110,8 @@ def encode(
     adopt_compute(path)
     network: dict[str, Any] = {"name": encoder} if encoder else stated.encoder.model_dump()
     network |= {name: value for name, value in (("recipe", recipe), ("precision", precision)) if value}
-    tiles = validate(TileSettings, stated.tiles.model_dump() | ({"stain": stain} if stain else {}), None)
+    given = {name: value for name, value in (("stain", stain), ("budget", budget)) if value is not None}
+    tiles = validate(TileSettings, stated.tiles.model_dump() | given, None)
     settings = validate(EncoderSettings, network, None)
     rows = _rows(slides, options)
     slide_recipe, folder = _kept_recipe(settings, tiles, root), Path(out)
@@ -157,7 +161,7 @@ def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path, bool]) -> Bag:
     (row,) = with_hashes(rows, ("file", "region")).to_dict("records")
     if was_there and not Path(row["file"]).exists():
         raise MachineError(f"{row['file']} has gone, or a worker does not see it. Check the storage, and run again.")
-    extractor = BagExtractor(recipe)
+    extractor = BagExtractor(recipe, recipe.tiles.budget)
     try:
         if bag.exists():
             _refuse_replacing(bag, row, recipe)
@@ -167,7 +171,7 @@ def _encode(recipe: SlideRecipe, job: tuple[pd.DataFrame, Path, bool]) -> Bag:
         try:
             encode_row(extractor, row, bag, bag.with_suffix(".qc.jpg"))
         except InputError as error:
-            bag.with_name(f"{extractor.key(row)}.journal").unlink(missing_ok=True)
+            extractor.journal(row, bag).unlink(missing_ok=True)
             left = [Problem("a new bag", "that of an earlier run", "Delete it, unless you want it.", bag)]
             raise InputError(*error.problems, *(left if bag.exists() else [])) from None
     except InputError as error:

@@ -1,5 +1,6 @@
 """From rows to bags: the study's copy of its encoder, and the extractor that encodes each slide once."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from filelock import FileLock
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core.arrays import Floats
-from mastos.core.errors import bad_input
+from mastos.core.errors import Problem, bad_input
 from mastos.core.files import atomic, read_json, write_json
 from mastos.core.hashing import hash_value
 from mastos.pathology.slides.quality import QUALITY
@@ -19,15 +20,17 @@ from mastos.pathology.slides.rows import (
     READING_VERSION,
     SlideExtractor,
     first_identity,
+    image_title,
     slide_identity,
     slide_input,
 )
 from mastos.pathology.subtype import pages
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION, CARD_FILE, EncoderCard, planned_kind, read_card
 from mastos.pathology.subtype.bags.encoding import BlurredError, Destination, SlideRecipe, encode_slide
-from mastos.pathology.subtype.bags.files import is_bag, read_features, read_header
+from mastos.pathology.subtype.bags.files import SKIPPED, is_bag, read_features, read_header
 from mastos.pathology.subtype.bags.kind import BagKind
 from mastos.pathology.subtype.bags.recipes import choose_recipe, lookalikes, preparation
+from mastos.pathology.subtype.bags.sampling import Sample, holds_enough
 from mastos.pathology.subtype.inputs import header_of, kinds_of
 from mastos.pathology.subtype.settings import NO_RECIPE, EncoderSettings, Params, TileSettings
 from mastos.study.pipeline import folder_hash
@@ -100,6 +103,8 @@ class BagExtractor(SlideExtractor[Floats]):
 
     recipe: SlideRecipe | None
     """None where there is no encoder, so that only bags can be taken."""
+    budget: int | None
+    """The most tiles that are read of a bag. It is no part of a key: a slide has one bag, which only ever grows."""
 
     libraries = (*READERS, "onnxruntime", "timm", "torch", "transformers")
 
@@ -107,7 +112,7 @@ class BagExtractor(SlideExtractor[Floats]):
     def of(cls, folder: Path, tiles: TileSettings, version: int = ALGORITHM_VERSION) -> "BagExtractor":
         """Return the extractor with the encoder in this folder, if it holds one."""
         card = read_card(folder)
-        return cls(SlideRecipe(card, folder, tiles, version) if card else None)
+        return cls(SlideRecipe(card, folder, tiles, version) if card else None, tiles.budget)
 
     def key(self, row: Row) -> str:
         if is_bag(row["file"]):
@@ -124,11 +129,40 @@ class BagExtractor(SlideExtractor[Floats]):
         """Return the key of a slide that is read as this identity says."""
         return hash_value([slide, self.recipe.identity() if self.recipe else {}])[:24]
 
+    def journal(self, row: Row, bag: Path) -> Path:
+        """Return the file that holds the row's features while they are made. A budget decides their order."""
+        return bag.with_name(f"{self.key(row)}{f'.{self.budget}' if self.budget else ''}.journal")
+
     def is_stored(self, row: Row, stem: Path) -> bool:
         if not super().is_stored(row, stem):
             return False
-        entry = Entry(row, stem)
-        return is_bag(row["file"]) or bag_of(entry).exists() or WITHHELD in read_json(entry.file(".json"))
+        if is_bag(row["file"]):
+            return True
+        facts, bag = read_json(Entry(row, stem).file(".json")), bag_of(Entry(row, stem))
+        if WITHHELD in facts:
+            # A sample that was mostly blurred does not speak for a larger one.
+            return facts.get("budget") is None or (self.budget or math.inf) <= facts["budget"]
+        # A bag and its facts may have been copied from two stores, under two budgets.
+        is_described = bag.exists() and facts.get("bytes") in (None, bag.stat().st_size)
+        return is_described and holds_enough(facts["tiles"], facts.get(SKIPPED, 0), self.budget)
+
+    def shortfall(self, entry: Entry) -> Problem | None:
+        """Return what is wrong if the entry's bag is a smaller sample of its slide than the budget takes."""
+        if holds_enough(entry.facts["tiles"], entry.facts.get(SKIPPED, 0), self.budget):
+            return None
+        expected = f"a bag of {f'at least {self.budget:,} of' if self.budget else 'all'} its slide's tiles"
+        how = f"with --budget {self.budget}" if self.budget else "without a budget"
+        remedy = f"Run `mastos encode` on the slide again, {how}."
+        return Problem(expected, f"a sample of {entry.facts['tiles']:,}", remedy, image_title(entry.row))
+
+    def sample(self, entry: Entry) -> Sample:
+        """Return the entry's bag as it is read under the budget."""
+        return Sample(bag_of(entry), self.budget)
+
+    def counts(self, entry: Entry) -> dict[str, int]:
+        """Return how many tiles are read of a usable entry, and how many more were found to be unreadable."""
+        tiles = entry.facts["tiles"]
+        return dict(zip(TILE_COUNTS, (min(tiles, self.budget or tiles), entry.facts["unreadable_tiles"]), strict=True))
 
     def why_withheld(self, entry: Entry) -> str:
         return entry.facts.get(WITHHELD, "")
@@ -139,21 +173,27 @@ class BagExtractor(SlideExtractor[Floats]):
         try:
             is_new = not is_bag(row["file"]) and encode_row(self, row, *files)
         except BlurredError as error:
-            bag_of(entry).with_name(f"{self.key(row)}.journal").unlink(missing_ok=True)
-            return {WITHHELD: reason_of(error, Path(row["file"]))}
-        header, mean = header_of(bag_of(entry), row), self.read(entry).mean(axis=0, dtype=float)
+            self.journal(row, bag_of(entry)).unlink(missing_ok=True)
+            return {WITHHELD: reason_of(error, Path(row["file"])), "budget": self.budget}
+        header, mean = header_of(bag_of(entry), row), read_features(bag_of(entry)).mean(axis=0, dtype=float)
         facts = {"tiles": header.tiles, "unreadable_tiles": header.attributes.get("unreadable_tiles", 0)}
-        facts["left_out"] = header.attributes.get("left_out", "")
+        facts |= {"left_out": header.attributes.get("left_out", ""), SKIPPED: header.skipped}
+        facts["bytes"] = bag_of(entry).stat().st_size
         # Today's libraries had no part in features that were there already.
         origin = {} if is_new else {"versions": None}
         return facts | {"kind": header.kind.model_dump(), "mean": mean.round(5).tolist()} | origin
 
     def read(self, entry: Entry) -> Floats:
-        return read_features(bag_of(entry))
+        return self.sample(entry).features()
 
     def describe(self, entry: Entry) -> list[dict[str, Any]]:
-        means = {f"{PREFIX}feature {number}": value for number, value in enumerate(entry.facts.get("mean", []))}
-        return [{name: str(entry.facts.get(name, "")) for name in (*TILE_COUNTS, "left_out")} | means]
+        if entry.reason:
+            return [dict.fromkeys((*TILE_COUNTS, "left_out"), "")]
+        counts, mean = self.counts(entry), entry.facts.get("mean", [])
+        if counts["tiles"] < entry.facts["tiles"]:
+            mean = self.read(entry).mean(axis=0, dtype=float).round(5).tolist()
+        cells = {name: str(value) for name, value in counts.items()} | {"left_out": entry.facts.get("left_out", "")}
+        return [cells | {f"{PREFIX}feature {number}": value for number, value in enumerate(mean)}]
 
     def write_page(self, folder: Path, listed: pd.DataFrame, synthetic: bool) -> None:
         pages.write_quality_page(folder, listed, synthetic)
@@ -165,18 +205,19 @@ def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path, qual
         remedy = "The model was trained on bags from elsewhere. Encode this slide as they were."
         raise bad_input("a bag", "a slide", remedy, row["file"])
     key, earlier_keys = extractor.key(row), extractor.earlier_keys(row)
-    journal = bag.with_name(f"{key}.journal")
+    journal = extractor.journal(row, bag)
     bag.parent.mkdir(parents=True, exist_ok=True)
     # Two runs must not write into one journal.
-    with FileLock(lock := journal.with_suffix(".lock")):
+    with FileLock(lock := bag.with_name(f"{key}.lock")):
         try:
             present = [path for path in (bag, *(bag.with_name(f"{own}.h5") for own in earlier_keys)) if path.exists()]
             bags = {read_header(path).attributes.get("key"): path for path in present}
             earlier = next((bags[own] for own in earlier_keys if own in bags), None)
-            is_new = bags.get(key) != bag and encode_slide(
+            own = read_header(bag) if bags.get(key) == bag else None
+            is_new = not (own and holds_enough(own.tiles, own.skipped, extractor.budget)) and encode_slide(
                 slide_input(row),
                 extractor.recipe,
-                Destination(bag, picture, journal, key, row["file_sha256"], earlier, quality),
+                Destination(bag, picture, journal, key, row["file_sha256"], earlier, quality, bag if own else None),
             )
             # A run that was killed just after it wrote the bag has left the journal.
             journal.unlink(missing_ok=True)
@@ -195,14 +236,9 @@ def kind_of(entry: Entry) -> BagKind:
     return BagKind.stored(entry.facts["kind"])
 
 
-def joined_features(bags: list[Path]) -> Floats:
-    """Return the tiles of one tumour's slides as one bag."""
-    return read_features(bags[0]) if len(bags) == 1 else np.concatenate([read_features(path) for path in bags])
-
-
-def tile_counts(inputs: Inputs[Floats]) -> pd.DataFrame:
+def tile_counts(inputs: Inputs[Floats], extractor: BagExtractor) -> pd.DataFrame:
     """Return each usable case's numbers of tiles, and what was left out of each of its slides."""
-    counts = [[sum(e.facts[name] for e in entries) for name in TILE_COUNTS] for entries in inputs.by_case.values()]
+    counts = [[sum(extractor.counts(e)[name] for e in own) for name in TILE_COUNTS] for own in inputs.by_case.values()]
     table = pd.DataFrame(counts, pd.Index(list(inputs.by_case), dtype=str), list(TILE_COUNTS), dtype="Int64")
     left_out = [" | ".join(filter(None, (e.facts.get("left_out") for e in own))) for own in inputs.by_case.values()]
     return table.assign(left_out=pd.Index(left_out, dtype=str))

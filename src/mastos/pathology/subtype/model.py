@@ -17,9 +17,10 @@ from mastos.pathology.slides.opening import lacks_scale
 from mastos.pathology.slides.rows import example_row, image_title, slide_guide, stated_mpp
 from mastos.pathology.subtype.attention import Explainer, explain_slides
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION
-from mastos.pathology.subtype.bags.files import is_bag, read_header, read_tiles
+from mastos.pathology.subtype.bags.files import is_bag, read_header
 from mastos.pathology.subtype.bags.kind import BagKind
-from mastos.pathology.subtype.extraction import BagExtractor, bag_of, joined_features, kind_of, tile_counts
+from mastos.pathology.subtype.bags.sampling import joined_features
+from mastos.pathology.subtype.extraction import BagExtractor, bag_of, kind_of, tile_counts
 from mastos.pathology.subtype.inputs import read_inputs
 from mastos.pathology.subtype.mil.bags import Batch
 from mastos.pathology.subtype.mil.ensemble import BagEnsemble
@@ -51,12 +52,13 @@ class BagModel(Model[Floats]):
 
     def predict(self, inputs: Inputs[Floats]) -> Answers:
         def draw(folder: Path, predictions: pd.DataFrame) -> list[str]:
-            return Explainer(self.bundle, self.ensemble, ExplainSettings(), folder).write([inputs], predictions)
+            explainer = Explainer(self.bundle, self.ensemble, self.extractor, ExplainSettings(), folder)
+            return explainer.write([inputs], predictions)
 
         # Each bag is a batch by itself, so that its answer is the same to the last digit in any company.
-        probabilities = [self.ensemble(Batch.of([_bag(entries)]))[0] for entries in inputs.by_case.values()]
+        probabilities = [self.ensemble(Batch.of([self._bag(entries)]))[0] for entries in inputs.by_case.values()]
         answers = Answers.of_classes(probabilities, inputs.by_case, self.bundle.card.classes)
-        return replace(answers, values=answers.values.join(tile_counts(inputs)), draw=draw)
+        return replace(answers, values=answers.values.join(tile_counts(inputs, self.extractor)), draw=draw)
 
     def read_inputs(self, table: Table, problems: list[Problem]) -> pd.DataFrame:
         return read_inputs(table, problems)
@@ -80,7 +82,7 @@ class BagModel(Model[Floats]):
         if difference := self.kind.conflict(kind := kind_of(entry)):
             remedy = f"They differ in {difference}. Encode the slide alike."
             return str(Problem(f"{self.kind}, as the model was trained on", str(kind), remedy, image_title(entry.row)))
-        return ""
+        return str(self.extractor.shortfall(entry) or "")
 
     def objection_to_cohort(self, rows: pd.DataFrame) -> tuple[str, str] | None:
         can_read = self.extractor.recipe or all(map(is_bag, rows["file"]))
@@ -103,7 +105,7 @@ class BagModel(Model[Floats]):
         return held
 
     def _embeddings(self, inputs: Inputs[Floats]) -> pd.DataFrame:
-        vectors = [self.ensemble.embed(_bag(entries)).ravel() for entries in inputs.by_case.values()]
+        vectors = [self.ensemble.embed(self._bag(entries)).ravel() for entries in inputs.by_case.values()]
         return pd.DataFrame(vectors, pd.Index(list(inputs.by_case), name="case_id"))
 
     def _attention(self, inputs: Inputs[Floats]) -> pd.DataFrame:
@@ -112,17 +114,16 @@ class BagModel(Model[Floats]):
             [f"{kind}_{name}" for kind in ("attention", "evidence") for name in self.bundle.card.classes],
         )
         for case, entries in inputs.by_case.items():
-            for entry, explained in zip(entries, explain_slides(self.ensemble, entries), strict=True):
+            for entry, explained in zip(entries, explain_slides(self.ensemble, self.extractor, entries), strict=True):
                 weights = np.vstack([explained.attention, explained.evidence])
                 mpp = stated_mpp(entry.row) or read_header(bag_of(entry)).attributes.get("slide_mpp")
-                tiles = read_tiles(bag_of(entry), mpp)
+                tiles = (sample := self.extractor.sample(entry)).tiles(mpp)
                 x, y, side = (*tiles.corners.T, tiles.side) if tiles else (None, None, None)
-                about = {"case_id": case, "image": image_title(entry.row), "tile": range(weights.shape[1])}
+                about = {"case_id": case, "image": image_title(entry.row), "tile": sample.numbers()}
                 places = pd.DataFrame(about | {"x": x, "y": y, "side": side})
                 places = places.astype(dict.fromkeys(("x", "y", "side"), "Int64"))
                 slides.append(places.join(pd.DataFrame(weights.T, columns=columns)))
         return pd.concat(slides, ignore_index=True)
 
-
-def _bag(entries: list[Entry]) -> Floats:
-    return joined_features([bag_of(entry) for entry in entries])
+    def _bag(self, entries: list[Entry]) -> Floats:
+        return joined_features(list(map(self.extractor.sample, entries)))

@@ -55,6 +55,8 @@ def methods(card: Card) -> Methods:
             f"{kind.encoder}, which was not trained further, turned each tile into features."
         )
     predictors = f"The tiles of a case's slides formed one bag, with {kind.features} features for each tile."
+    if budget := card.params["tiles"].get("budget"):
+        predictors += f" At most {budget:,} tiles of a slide were used, spread evenly over its tissue."
     if model.shrink_sites and len(card.provenance.development_sites) > 1:
         predictors += " The features were shrunk along any directions that told the larger training sites apart."
     training = (

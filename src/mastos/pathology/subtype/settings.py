@@ -12,7 +12,7 @@ from mastos.pathology.subtype.mil.settings import MilSettings
 CLAM_ENCODER = "resnet50.tv_in1k"
 WHOLE = "last"
 AUTO_RECIPE, NO_RECIPE = "auto", "none"
-USUAL_TILE_PX = 256
+USUAL_TILE_PX, FEWEST_TILES = 256, 16
 
 Pooling = Literal["own", "class_and_mean"]
 
@@ -87,6 +87,8 @@ class TileSettings(Settings):
     min_tissue: float = Field(default=0.25, gt=0, le=1)
     """The share of a tile that must be tissue."""
     stain: Literal["none", "macenko"] = "none"
+    budget: int | None = Field(default=None, ge=FEWEST_TILES)
+    """The most tiles that are read of one slide, spread evenly over its tissue. By default all are read."""
 
     def side_px(self, recipe_px: int | None) -> int:
         """Return a tile's side, given the side that the encoder's recipe asks for, if any."""

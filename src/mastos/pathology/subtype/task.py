@@ -96,7 +96,7 @@ class SlideSubtype(SlideTask[Params, Floats]):
     def fit(self, workspace: Workspace[Params], inputs: Inputs[Floats]) -> Fitted:
         from mastos.pathology.subtype.training import fit
 
-        return fit(workspace, inputs, self.extractor(workspace, "development").recipe)
+        return fit(workspace, inputs, self.extractor(workspace, "development"))
 
     def samples(self, inputs: Inputs[Floats]) -> pd.DataFrame:
         from mastos.pathology.subtype.extraction import sampled_tiles
@@ -106,7 +106,7 @@ class SlideSubtype(SlideTask[Params, Floats]):
     def cross_site(self, workspace: Workspace[Params], inputs: Inputs[Floats]) -> CrossSite:
         from mastos.pathology.subtype.training import cross_site
 
-        return cross_site(workspace, inputs)
+        return cross_site(workspace, inputs, self.extractor(workspace, "development"))
 
     def load(self, bundle: Bundle) -> "BagModel":
         from mastos.pathology.subtype.model import BagModel
@@ -120,7 +120,8 @@ class SlideSubtype(SlideTask[Params, Floats]):
 
         bundle, folder = open_bundle(workspace.output("model")), workspace.output("attention")
         predictions = read_stored(workspace.output("predictions.csv"))
-        explainer = Explainer(bundle, self.load(bundle).ensemble, workspace.params.explain, folder, workspace.hash_memo)
+        model, settings = self.load(bundle), workspace.params.explain
+        explainer = Explainer(bundle, model.ensemble, model.extractor, settings, folder, workspace.hash_memo)
         prune(folder, explainer.write(cohorts.values(), predictions))
         print(f"Heat maps: {folder / PAGE}")
         stated = {column for inputs in cohorts.values() for column in inputs.rows} - _NO_COVARIATES

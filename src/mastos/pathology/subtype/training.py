@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from mastos.core.arrays import Floats, Ints
-from mastos.core.errors import bad_input
+from mastos.core.errors import bad_input, raise_all
 from mastos.core.weights import write_weights
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION
-from mastos.pathology.subtype.bags.encoding import SlideRecipe
 from mastos.pathology.subtype.bags.kind import AS_STORED, BagKind
-from mastos.pathology.subtype.extraction import bag_of, joined_features, kind_of, tile_counts
+from mastos.pathology.subtype.bags.sampling import Sample, joined_features
+from mastos.pathology.subtype.budgets import NEAR, BudgetStudy, macro_auroc
+from mastos.pathology.subtype.extraction import BagExtractor, kind_of, tile_counts
 from mastos.pathology.subtype.inputs import one_kind
 from mastos.pathology.subtype.mil.aggregators import find_aggregator
 from mastos.pathology.subtype.mil.bags import Bags
@@ -22,32 +23,37 @@ from mastos.pathology.subtype.mil.ensemble import BagEnsemble
 from mastos.pathology.subtype.mil.folds import CrossValidation, cross_validate, fit_predict
 from mastos.pathology.subtype.model import NETWORKS_FILE
 from mastos.pathology.subtype.settings import Params
-from mastos.stats.auroc import auroc_value
-from mastos.stats.intervals import defined
 from mastos.study.fold_means import fold_facts
 from mastos.study.store import Inputs
 from mastos.study.task import Answers, CrossSite, Fitted
+from mastos.study.training import decision_of
 from mastos.study.workspace import Workspace
 
 
-def _load(paths: list[list[Path]], case: int) -> Floats:
-    return joined_features(paths[case])
+def _slides(inputs: Inputs[Floats], extractor: BagExtractor) -> list[list[Sample]]:
+    return [list(map(extractor.sample, entries)) for entries in inputs.by_case.values()]
 
 
-def _bags(workspace: Workspace[Params], inputs: Inputs[Floats]) -> tuple[Bags, BagKind]:
+def _load(slides: list[list[Sample]], case: int) -> Floats:
+    return joined_features(slides[case])
+
+
+def _bags(workspace: Workspace[Params], inputs: Inputs[Floats], extractor: BagExtractor) -> tuple[Bags, BagKind]:
     """Return the usable cases' bags, and the kind that they must all be of."""
     kinds = [kind_of(entry) for entry in inputs.entries if not entry.reason]
     if (kind := one_kind(enumerate(kinds), workspace.data, numbered=False)) is None:
         raise bad_input("some usable slides", "none", "Run `dvc repro --force`.", workspace.output("features"))
-    paths, classes = [list(map(bag_of, entries)) for entries in inputs.by_case.values()], workspace.params.classes
+    raise_all([problem for entry in inputs.entries if not entry.reason and (problem := extractor.shortfall(entry))])
+    classes = workspace.params.classes
     labels = inputs.cases["label"].map(classes.index).to_numpy(int)
     groups, sites = (inputs.cases[column].to_numpy(str) for column in ("group", "site"))
-    return Bags(partial(_load, paths), labels, groups, sites, len(classes)), kind
+    return Bags(partial(_load, _slides(inputs, extractor)), labels, groups, sites, len(classes)), kind
 
 
-def fit(workspace: Workspace[Params], inputs: Inputs[Floats], recipe: SlideRecipe | None) -> Fitted:
+def fit(workspace: Workspace[Params], inputs: Inputs[Floats], extractor: BagExtractor) -> Fitted:
     """Cross-validate the aggregator. The folds' networks are the model, with the encoder if it made these bags."""
-    params, fold, (bags, kind) = workspace.params, inputs.cases["fold"].to_numpy(int), _bags(workspace, inputs)
+    params, fold, recipe = workspace.params, inputs.cases["fold"].to_numpy(int), extractor.recipe
+    bags, kind = _bags(workspace, inputs, extractor)
     if (count := len(set(fold))) < 3:
         remedy = "One tests, one stops the training and the rest train. Add sites, or set `split.keep_whole: patient`."
         raise bad_input("usable cases in 3 folds or more", str(count), remedy, workspace.root / "params.yaml")
@@ -68,19 +74,22 @@ def fit(workspace: Workspace[Params], inputs: Inputs[Floats], recipe: SlideRecip
             "To get them, encode all slides into a new folder."
         )
     answers = Answers.of_classes(result.probabilities, inputs.by_case, params.classes)
+    study = BudgetStudy(_slides(inputs, extractor), bags.labels, fold, params.model, result)
+    budgets = {"lines": study.table(decision_of(params, inputs, answers)), "near": NEAR, "own": params.tiles.budget}
+    sampled = f", at most {params.tiles.budget:,} tiles of each slide" if params.tiles.budget else ""
     return Fitted(
-        f"{_description(result)}, on {kind}",
+        f"{_description(result)}, on {kind}{sampled}",
         write_files,
-        replace(answers, values=answers.values.join(tile_counts(inputs))),
+        replace(answers, values=answers.values.join(tile_counts(inputs, extractor))),
         preprocessing={"algorithm_version": version, "bags": kind.model_dump()} | fold_facts(inputs.cases),
-        history=_history(result, bags.labels, fold),
+        history=_history(result, bags.labels, fold) | {"budgets": budgets},
         curves=result.curves,
     )
 
 
-def cross_site(workspace: Workspace[Params], inputs: Inputs[Floats]) -> CrossSite:
+def cross_site(workspace: Workspace[Params], inputs: Inputs[Floats], extractor: BagExtractor) -> CrossSite:
     """Return how the cross-site study trains one run of the model."""
-    train = partial(fit_predict, _bags(workspace, inputs)[0], workspace.params.model, workspace.seed)
+    train = partial(fit_predict, _bags(workspace, inputs, extractor)[0], workspace.params.model, workspace.seed)
     return CrossSite(inputs.cases, train, trains_networks=True)
 
 
@@ -94,10 +103,8 @@ def _description(result: CrossValidation) -> str:
 
 def _history(result: CrossValidation, labels: Ints, fold: Ints) -> dict[str, Any]:
     def areas(probabilities: Floats) -> list[float | None]:
-        classes, parts = range(probabilities.shape[1]), [fold >= 0, *(fold == number for number in np.unique(fold))]
-        return [
-            defined(np.mean([auroc_value(labels[own] == k, probabilities[own, k]) for k in classes])) for own in parts
-        ]
+        parts = [fold >= 0, *(fold == number for number in np.unique(fold))]
+        return [macro_auroc(labels[own], probabilities[own]) for own in parts]
 
     models = [
         {"title": find_aggregator(name).title, "share": share, "aurocs": areas(probabilities)}

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
+from scipy.spatial import KDTree
 
 from mastos.core import compute, job
-from mastos.core.arrays import Array, Floats
+from mastos.core.arrays import Array, Bools, Floats, Ints
 from mastos.core.bundle import reading, require_answer
 from mastos.core.errors import InputError, Problem, UnloadableModelError, bad_input
 from mastos.core.progress import progress
@@ -27,14 +28,17 @@ from mastos.pathology.slides.stain import Stain, eosin_share, macenko_matrix, op
 from mastos.pathology.slides.tiles import Tiles, downsample_to, tiles_over
 from mastos.pathology.slides.tissue import find_tissue, in_words
 from mastos.pathology.subtype.bags.card import ALGORITHM_VERSION, EncoderCard
-from mastos.pathology.subtype.bags.files import read_features, read_header, read_tiles, write_bag
+from mastos.pathology.subtype.bags.files import SKIPPED, read_features, read_header, read_tiles, write_bag
 from mastos.pathology.subtype.bags.graph_encoder import GraphEncoder
 from mastos.pathology.subtype.bags.kind import CORRECTED, UNCHANGED, BagKind
+from mastos.pathology.subtype.bags.sampling import even_order
 from mastos.pathology.subtype.settings import TileSettings
 
 _MOST_LOST_SHARE, _ALWAYS_TOLERATED = 0.1, 4
 _MOST_BLUR_UM, _MOST_BLURRED_SHARE = 2.0, 0.5
 _TILES_FOR_STAIN = 64
+# A slide that does not fill its budget within so many times as many tiles is too blurred or too damaged to use.
+_MOST_TRIES = 3
 _LEAST_EOSIN = 0.08
 _MOST_BYTES_A_BATCH, _MOST_BYTES_AHEAD = 2**25, 2**30
 
@@ -53,6 +57,8 @@ class Destination:
     """A bag of this slide by this recipe, which an earlier release made. Its tiles need no encoding again."""
     quality: Path | None = None
     """Where the quality map goes, if the slide may be reviewed."""
+    smaller: Path | None = None
+    """The slide's bag as it was under a smaller budget. Its tiles need not even be read again."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,8 @@ class SlideRecipe:
         return self.tiles.side_px(self.card.tile_px)
 
     def identity(self) -> dict[str, object]:
-        """Return its part of a bag's key."""
-        tiles = self.tiles.model_dump() | {"size_px": self.tile_px}
+        """Return its part of a bag's key. A budget decides only how many of the bag's tiles there are."""
+        tiles = self.tiles.model_dump(exclude={"budget"}) | {"size_px": self.tile_px}
         return {"algorithm_version": self.version, "encoder": self.card.identity, "tiles": tiles}
 
 
@@ -133,16 +139,18 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> bo
         wanted = (tissue.mask | overview.damaged) & (True if region is None else region)
         side = round(recipe.tile_px * downsample_to(slide, settings.mpp))
         tiles = tiles_over(wanted, tissue.marks, overview, side, settings.min_tissue)
-        earlier = _earlier_features(out.earlier, slide, tiles, recipe)
-        features = _features(slide, tiles, tissue.glass, recipe, out.journal, earlier)
-        read, blurred = ~np.isnan(features[:, 0]), np.isinf(features[:, 0])
-        tissue = tissue.without({BLUR: tissue.mask & tiles[blurred].on(overview)})
-        picture = draw_qc(tissue, region, tiles[~blurred], read[~blurred], backdrop(slide, overview))
+        known = _Known(_earlier_features(out.earlier, slide, tiles, recipe), _features_in(out.smaller, slide, tiles))
+        order = even_order(tiles) if settings.budget else np.arange(len(tiles.corners))
+        features = _features(slide, tiles, order, tissue.glass, recipe, out.journal, known)
+        numbers = order[: len(features)]
+        tried, read, blurred = tiles[numbers], ~np.isnan(features[:, 0]), np.isinf(features[:, 0])
+        tissue = tissue.without({BLUR: tissue.mask & tiles[_as_nearest(tiles, tried, blurred)].on(overview)})
+        picture = draw_qc(tissue, region, tried[~blurred], read[~blurred], backdrop(slide, overview))
         picture.save(out.picture, given.synthetic)
         if out.quality:
             QualityMap.of(tissue).write(out.quality)
     left_out = in_words(tissue.shares(region))
-    if not (count := len(tiles.corners)):
+    if not (count := len(numbers)):
         where = " inside the region" if given.region else ""
         found = f"none{where} that fills {settings.min_tissue:.0%} of a tile of {side * slide.mpp:.0f} µm"
         found += f" (left out: {left_out})" if left_out else ""
@@ -159,20 +167,42 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> bo
     facts |= {"recipe": recipe.card.recipe} if recipe.card.recipe else {}
     if recipe.version > 1:
         facts |= {"colours": CORRECTED if slide.recolourings else UNCHANGED, "left_out": left_out}
+    if count < len(order):
+        facts[SKIPPED] = len(order) - count
     kept = np.flatnonzero(read & ~blurred)
-    write_bag(out.bag, features, kept, tiles, recipe.kind, facts)
+    write_bag(out.bag, features, kept[np.argsort(numbers[kept])], tried, recipe.kind, facts)
     out.journal.unlink(missing_ok=True)
-    return not earlier.keys() >= set(kept.tolist())
+    return not known.unchecked.keys() | known.checked.keys() >= set(numbers[kept].tolist())
+
+
+class _Known(NamedTuple):
+    """Features that need no encoding, by the tile's number."""
+
+    unchecked: dict[int, Floats]
+    """Those of tiles that may yet be left out as blurred."""
+    checked: dict[int, Floats]
+
+
+def _as_nearest(tiles: Tiles, tried: Tiles, found: Bools) -> Bools:
+    """Return for each tile what was `found` in the nearest tried one, so that a sample's shares are the slide's."""
+    if not found.any():
+        return np.zeros(len(tiles.corners), bool)
+    return found[KDTree(tried.corners).query(tiles.corners)[1]]
 
 
 def _earlier_features(bag: Path | None, slide: Slide, tiles: Tiles, recipe: SlideRecipe) -> dict[int, Floats]:
-    """Return the features that an earlier bag has of any of these tiles, by the tile's number."""
+    """Return the features that an earlier release's bag has of any of these tiles, if they are today's."""
     if bag is None or slide.recolourings or (stored := read_tiles(bag, slide.mpp)) is None:
         return {}
     same_scale = (stored.side, read_header(bag).attributes["slide_mpp"]) == (tiles.side, slide.mpp)
     # Macenko's normalisation is fitted to the slide's tiles and its glass.
     same_stain = recipe.tiles.stain == "none" or (recipe.version == 1 and np.array_equal(stored.corners, tiles.corners))
-    if not (same_scale and same_stain):
+    return _features_in(bag, slide, tiles) if same_scale and same_stain else {}
+
+
+def _features_in(bag: Path | None, slide: Slide, tiles: Tiles) -> dict[int, Floats]:
+    """Return the features that a bag has of any of these tiles, by the tile's number."""
+    if bag is None or (stored := read_tiles(bag, slide.mpp)) is None:
         return {}
     rows = dict(zip(map(tuple, stored.corners.tolist()), read_features(bag), strict=True))
     return {number: rows[corner] for number, corner in enumerate(map(tuple, tiles.corners.tolist())) if corner in rows}
@@ -189,28 +219,44 @@ def _is_blurred(tile: Array, mpp: float) -> bool:
 
 
 def _features(
-    slide: Slide, tiles: Tiles, glass: Floats, recipe: SlideRecipe, journal: Path, earlier: dict[int, Floats]
+    slide: Slide, tiles: Tiles, order: Ints, glass: Floats, recipe: SlideRecipe, journal: Path, known: _Known
 ) -> Floats:
-    """Return a row for each tile, on disk. It is NaN for a tile that cannot be read, and infinite for a blurred one."""
-    count, width, size = len(tiles.corners), recipe.card.features, (recipe.tile_px,) * 2
+    """Return a row on disk for each tile in `order`, until the budget is filled.
+
+    A row is NaN for a tile that cannot be read, and infinite for a blurred one. Neither counts against the budget.
+    """
+    count, width, size = len(order), recipe.card.features, (recipe.tile_px,) * 2
     if not count:
         return np.zeros((0, width))
+    # An earlier release's bag is carried over whole, as a study then deletes it.
+    budget = None if known.unchecked else recipe.tiles.budget
 
     def read(index: int) -> Array | None:
         return slide.read(tiles.box(index), size)
 
-    def begin(batch: range) -> tuple[Floats, list[int], Any]:
+    def begin(batch: Ints) -> tuple[Floats, list[int], Any]:
         rows, waiting = np.full((len(batch), width), np.nan, np.float32), {}
-        for place, index in enumerate(batch):
-            if (tile := read(index)) is None:
+        for place, index in enumerate(batch.tolist()):
+            if index in known.checked:
+                rows[place] = known.checked[index]
+            elif (tile := read(index)) is None:
                 continue
-            if recipe.version > 1 and _is_blurred(tile, recipe.tiles.mpp):
+            elif recipe.version > 1 and _is_blurred(tile, recipe.tiles.mpp):
                 rows[place] = np.inf
-            elif index in earlier:
-                rows[place] = earlier[index]
+            elif index in known.unchecked:
+                rows[place] = known.unchecked[index]
             else:
                 waiting[place] = tile
         return rows, list(waiting), encoder.begin(np.stack(list(waiting.values())), stain) if waiting else None
+
+    def written(rows: int) -> Floats:
+        return np.memmap(journal, np.float32, "r", shape=(rows, width)) if rows else np.zeros((0, width))
+
+    def needed(done: int) -> int:
+        """Return how many tiles must be tried, as far as the first ones tell."""
+        if budget is None:
+            return count
+        return min(budget + int((~np.isfinite(written(done)[:, 0])).sum()), _MOST_TRIES * budget, count)
 
     encoder = job.loaded(recipe.card.identity, partial(_load_encoder, recipe.card, recipe.folder))
     stain = _stain(slide, read, count, glass) if recipe.tiles.stain == "macenko" else None
@@ -221,14 +267,16 @@ def _features(
     with journal.open("ab") as stream:
         done = stream.tell() // (4 * width * step) * step
         stream.truncate(4 * width * done)
-        batches = [range(start, min(start + step, count)) for start in range(done, count, step)]
-        with prefetched(begin, batches, threads) as begun:
-            for rows, waiting, own in progress(begun, "tiles", count, done, size=lambda entry: len(entry[0])):
-                if waiting:
-                    rows[waiting] = encoder.finish(own)
-                stream.write(rows.tobytes())
-                stream.flush()
-    return np.memmap(journal, np.float32, "r", shape=(count, width))
+        while (end := needed(done)) > done:
+            batches = [order[start : min(start + step, end)] for start in range(done, end, step)]
+            with prefetched(begin, batches, threads) as begun:
+                for rows, waiting, own in progress(begun, "tiles", end, done, size=lambda entry: len(entry[0])):
+                    if waiting:
+                        rows[waiting] = encoder.finish(own)
+                    stream.write(rows.tobytes())
+                    stream.flush()
+            done = end
+    return written(done)
 
 
 def _stain(slide: Slide, read: Callable[[int], Array | None], count: int, glass: Floats) -> Stain:

@@ -16,7 +16,9 @@ from mastos.core.raster import decoding
 from mastos.pathology.slides.tiles import Tiles
 from mastos.pathology.subtype.bags.kind import AS_STORED, MASTOS, TRIDENT, UNCHANGED, UNRECORDED, BagKind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""That of a sample of a slide, which a reader of format 1 would take for the whole. A whole bag is of format 1."""
+SKIPPED = "skipped_tiles"
 _SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
 _FEATURES, _COORDS = ("features", "feats", "embeddings"), ("coords", "coordinates")
 _EXPECTED = "a bag (an array of tiles × features, alone or named `features`, `feats` or `embeddings`)"
@@ -32,6 +34,11 @@ class BagHeader:
     kind: BagKind
     tiles: int
     attributes: dict[str, Any]
+
+    @property
+    def skipped(self) -> int:
+        """How many more tiles its slide has, which a budget left out."""
+        return int(self.attributes.get(SKIPPED, 0))
 
 
 def is_bag(path: Path | str) -> bool:
@@ -50,7 +57,7 @@ def write_bag(path: Path, features: Array, keep: Array, tiles: Tiles, kind: BagK
         bag["coords"].attrs.update(patch_level=0, patch_size=tiles.side, patch_size_level0=tiles.side)
         bag["features"].attrs["encoder"] = kind.encoder
         described = kind.model_dump(exclude={"features", "tile_um"}, exclude_none=True)
-        bag.attrs.update(described, format_version=FORMAT_VERSION, **facts)
+        bag.attrs.update(described, format_version=FORMAT_VERSION if SKIPPED in facts else 1, **facts)
 
 
 @contextmanager

@@ -31,6 +31,7 @@ slide_subtype:
     size_px: null  # 256, or what the encoder's recipe asks for.
     min_tissue: 0.25
     stain: none  # Or macenko.
+    budget: null  # The most tiles to read of a slide. null reads all.
   model:
     architecture: blend  # Or one aggregator by itself, such as transformer, or clam_sb, the paper's method.
     candidates: [linear_probe, kernel_probe, tile_kernel_probe, witness_probe, clam_sb]  # Those of the blend.

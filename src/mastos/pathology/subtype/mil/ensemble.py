@@ -1,7 +1,7 @@
 """The calibrated ensemble of the folds' aggregators: all that inference needs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -37,8 +37,8 @@ class BagEnsemble:
 
     def __call__(self, batch: Batch) -> Floats:
         """Return the class probabilities of these bags."""
-        logits = logits_of(self.networks, [batch])
-        return self.blend(logits.reshape(len(self.members), -1, *logits.shape[1:]).mean(axis=1))
+        logits = np.split(logits_of(self.networks, [batch]), np.cumsum(list(map(len, self.members.values())))[:-1])
+        return self.blend(np.array([own.mean(axis=0) for own in logits]))
 
     @property
     def networks(self) -> list[Aggregator]:
@@ -88,18 +88,23 @@ class BagEnsemble:
     @classmethod
     def from_weights(cls, stored: Weights, settings: MilSettings) -> Self:
         """Build the ensemble from the arrays that `to_weights` gave. Format 1 omits its one aggregator's name."""
-        found: dict[str, dict[int, dict[str, Floats]]] = {name: {} for name in settings.aggregators}
+        found: dict[str, dict[int, Any]] = {name: {} for name in settings.aggregators}
         for key, values in stored.items():
             if "/" in key:
                 *name, fold, part = key.rsplit("/", 2)
                 found[name[0] if name else settings.architecture].setdefault(int(fold), {})[part] = values
-        count = len(stored["intercepts"])
-        members = {
-            name: {fold: network_from(name, folds[fold], count, settings) for fold in sorted(folds)}
-            for name, folds in found.items()
-        }
         calibration = Calibration(tuple(stored["slopes"]), tuple(stored["intercepts"]))
-        return cls(members, Blend(tuple(stored.get("blend", [1.0])), calibration))
+        return cls.of(found, Blend(tuple(stored.get("blend", [1.0])), calibration), settings)
+
+    @classmethod
+    def of(cls, members: Members, blend: Blend, settings: MilSettings) -> Self:
+        """Build the ensemble from its members' weights."""
+        count = len(blend.calibration.intercepts)
+        networks = {
+            name: {fold: network_from(name, folds[fold], count, settings) for fold in sorted(folds)}
+            for name, folds in members.items()
+        }
+        return cls(networks, blend)
 
 
 def _mean(values: list[torch.Tensor]) -> Floats:

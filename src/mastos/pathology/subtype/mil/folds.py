@@ -44,6 +44,8 @@ class CrossValidation:
     alone: dict[str, Floats]
     """The same, had each aggregator been the whole model."""
     curves: list[Curve]
+    without_fold: dict[int, tuple[Members, Blend]]
+    """The models behind each fold's `probabilities`."""
 
 
 def _seed(*numbers: int) -> int:
@@ -112,11 +114,13 @@ def cross_validate(bags: Bags, numbers: Ints, settings: MilSettings, seed: int) 
         stops[name, test] = replace(stops[name, test], weights=weights, step=step)
         logits[names.index(name), fold == test] = own
 
-    probabilities, prior = np.empty(logits.shape[1:]), _prior_weights(settings)
+    probabilities, prior, without_fold = np.empty(logits.shape[1:]), _prior_weights(settings), {}
     for test, rotations in enumerate(by_test):
         inner = np.concatenate([rotation.validation for rotation in rotations.values()], axis=1)
         labels, rows = np.concatenate([bags.labels[fold == stopper] for stopper in rotations]), fold == test
-        probabilities[rows] = fit_blend(inner, labels, prior)(logits[:, rows])
+        probabilities[rows] = (blend := fit_blend(inner, labels, prior))(logits[:, rows])
+        runs = {name: {n: rotation.stops[name].weights for n, rotation in rotations.items()} for name in names}
+        without_fold[folds[test]] = runs | {name: {test: stops[name, test].weights} for name, _, _ in jobs}, blend
         for number in range(len(names)):
             alone[number, rows] = fit_blend(inner[[number]], labels)(logits[[number]][:, rows])
     blend = fit_blend(logits, bags.labels, prior)
@@ -127,6 +131,7 @@ def cross_validate(bags: Bags, numbers: Ints, settings: MilSettings, seed: int) 
         probabilities=probabilities,
         alone=dict(zip(names, alone, strict=True)),
         curves=[stop.curve(name, f"fold {folds[test]}") for (name, test), stop in stops.items()],
+        without_fold=without_fold,
     )
 
 
