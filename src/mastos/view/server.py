@@ -82,8 +82,9 @@ def make_app(viewer: Viewer[Any], token: str) -> Flask:
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:
         """Flask has logged the traceback of any unforeseen fault, and passes it here as status 500."""
-        said = _SENTENCES.get(error.code or 500, "The request was not understood. Load the page again.")
-        return Response(said, error.code, mimetype="text/plain")
+        status = error.code or 500
+        said = _SENTENCES.get(status, "The request was not understood. Load the page again.")
+        return _said(said, status)
 
     app.register_error_handler(InputError, lambda error: _said(str(error), 422))
     app.register_error_handler(MachineError, lambda error: _said(str(error), 503))

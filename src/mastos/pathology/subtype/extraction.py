@@ -211,9 +211,10 @@ def encode_row(extractor: BagExtractor, row: Row, bag: Path, picture: Path, qual
     with FileLock(lock := bag.with_name(f"{key}.lock")):
         try:
             present = [path for path in (bag, *(bag.with_name(f"{own}.h5") for own in earlier_keys)) if path.exists()]
-            bags = {read_header(path).attributes.get("key"): path for path in present}
+            headers = {path: read_header(path) for path in present}
+            bags = {header.attributes.get("key"): path for path, header in headers.items()}
             earlier = next((bags[own] for own in earlier_keys if own in bags), None)
-            own = read_header(bag) if bags.get(key) == bag else None
+            own = headers[bag] if bags.get(key) == bag else None
             is_new = not (own and holds_enough(own.tiles, own.skipped, extractor.budget)) and encode_slide(
                 slide_input(row),
                 extractor.recipe,

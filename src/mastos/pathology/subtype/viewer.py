@@ -172,10 +172,10 @@ class SubtypeViewer(Viewer[OpenSlide]):
 
     def export(self, out: Path | None) -> list[str]:
         """Write each reviewer's ratings of each run's tiles as a sheet that `mastos review read` takes."""
-        lines = []
+        lines, ratings = [], self._ratings()
         for run, review in enumerate(rounds_in(self.source.reviews), 1):
             codes = set(_codes(review))
-            for number, (by, given) in enumerate(self._ratings().items(), 1):
+            for number, (by, given) in enumerate(ratings.items(), 1):
                 if tiles := {code: answers for code, answers in given.items() if code in codes}:
                     name = f"{number}-{file_name(by.name)}{f'-run-{run}' if run > 1 else ''}.csv"
                     keep_file_out_of_git(sheet := (out or review) / name)

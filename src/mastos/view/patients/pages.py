@@ -75,9 +75,9 @@ def _write(out: Path, joined: list[Patient]) -> pd.DataFrame:
     for patient, page in zip(joined, pages, strict=True):
         breasts = sorted(patient.breasts.values(), key=lambda breast: (not breast.side, breast.side))
         write_page(page, "mastos.view:patient.html", patient=patient, breasts=breasts, today=today)
+        notes = [*patient.notes, *(f"If of one breast: {said}" for said in patient.if_one_breast)]
         for own in breasts:
             signed = sum(finding.sign is not None for finding in own.findings)
-            notes = [*patient.notes, *(f"If of one breast: {said}" for said in patient.if_one_breast)]
             cells = (patient.site, patient.name, own.side, own.surrogate.name, len(own.findings), signed)
             row = dict(zip(_COLUMNS, (*cells, " ".join(own.disagreements), " ".join(notes)), strict=True))
             rows.append(row | {"synthetic": str(patient.synthetic).lower(), "page": f"{_PAGES}/{patient.page}"})

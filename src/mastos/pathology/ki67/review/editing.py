@@ -1,7 +1,6 @@
 """Checking a reviewer's edit of a slide, and making the facts of its event."""
 
 import math
-from typing import Any
 
 import numpy as np
 import shapely
@@ -12,10 +11,10 @@ from mastos.pathology.ki67.review.counts import listed
 from mastos.pathology.ki67.review.slides import ReviewedSlide
 from mastos.pathology.ki67.review.weighted import CELLS_A_FIELD, WeightedCount
 from mastos.view.edits import AddCell, Area, ChangeCell, Control, Correction, Shares
+from mastos.view.viewer import Facts
 
 # The centres of two nuclei lie at least this far apart. Another detector may miss a centre by more.
 TWO_CLICKS_UM, _TWO_DETECTORS_UM = 3.0, 5.0
-Facts = dict[str, Any]
 
 
 def facts_of(edit: Correction, slide: ReviewedSlide, count: WeightedCount | None, aided: bool) -> tuple[Facts, str]:
