@@ -15,6 +15,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Mastos needs Python 3.11 or later: make PYTHON=...")'
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv $(VENV)
 	"$(BIN)/pip" install --constraint constraints.txt --editable '.[dev]'
+	"$(BIN)/python" -m compileall -q src
 	touch $@
 
 # The demo keeps to its own registry. Exit code 1 from `promote` is a refusal: a result, not a fault.

@@ -85,6 +85,7 @@ ki67:
   windows:
     size_um: 512
     overlap_um: 75
+    sampling_margin: null  # In points, such as 1: count only until the global score is known that well.
   single_pass:
     backbone: resnet18.a1_in1k
     mpp: 0.5

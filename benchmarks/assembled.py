@@ -11,6 +11,8 @@ from common import reference
 from PIL import Image
 
 MPP = 0.25
+FIELD_PX, GLASS = 640, (214, 211, 203)
+"""Of BCData's fields."""
 
 
 def write_slide(
@@ -22,11 +24,24 @@ def write_slide(
     glass: tuple[int, int, int],
     jpeg_2000: bool = False,
 ) -> float:
-    """A square of `across` × `across` pictures in the middle of the glass, each one JPEG tile. Returns its mm²."""
-    field_px = pictures[0]().width
+    """A square of `across` × `across` pictures, chosen at random, in the middle of the glass. Returns its mm²."""
+    chosen = np.random.default_rng(0).integers(len(pictures), size=(across, across))
+    return write_grid(path, side_px, chosen, pictures, downsamples, glass, jpeg_2000)
+
+
+def write_grid(
+    path: Path,
+    side_px: int,
+    chosen: np.ndarray,
+    pictures: list[Callable[[], Image.Image]],
+    downsamples: tuple[int, ...] = (1, 4, 20),
+    glass: tuple[int, int, int] = GLASS,
+    jpeg_2000: bool = False,
+) -> float:
+    """A square of the `chosen` pictures in the middle of the glass, each one JPEG tile. Returns its mm²."""
+    field_px, across = pictures[0]().width, len(chosen)
     count = -(-side_px // field_px)
     grid, start = np.full((count, count), -1), (count - across) // 2
-    chosen = np.random.default_rng(0).integers(len(pictures), size=(across, across))
     grid[start : start + across, start : start + across] = chosen
 
     @cache
@@ -73,13 +88,15 @@ def write_he_slide(path: Path, tiles: int, jpeg_2000: bool = False) -> None:
     )
 
 
-def write_ki67_slide(path: Path, side_px: int, across: int) -> float:
+def ki67_fields() -> list[Callable[[], Image.Image]]:
     """BCData's 20 fields, in their 8 orientations."""
 
     def picture(number: int) -> Image.Image:
         image = Image.open(reference("ki67", "bcdata", "images", "test", f"{number % 20}.png")).convert("RGB")
         return image.transpose(Image.Transpose(number // 20 - 1)) if number >= 20 else image
 
-    return write_slide(
-        path, side_px, across, [partial(picture, number) for number in range(160)], (1, 4, 20), (214, 211, 203)
-    )
+    return [partial(picture, number) for number in range(160)]
+
+
+def write_ki67_slide(path: Path, side_px: int, across: int) -> float:
+    return write_slide(path, side_px, across, ki67_fields(), (1, 4, 20), GLASS)

@@ -17,7 +17,7 @@ from mastos.cohort.giveaways import giveaways
 from mastos.cohort.tables import Table
 from mastos.core.arrays import Floats, Ints
 from mastos.mammography.radiomics import nested
-from mastos.mammography.radiomics.candidates import Samples
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import ClassifierSettings
 from mastos.stats.folds import assign_folds, splits
 from mastos.stats.joining import Sample, fit_joiner, out_of_fold

@@ -9,15 +9,13 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from assembled import write_ki67_slide
+from assembled import FIELD_PX, write_ki67_slide
 from common import against, measured
 
 from mastos.pathology.ki67.nuclei.counting import count_slide
 from mastos.pathology.ki67.settings import WindowSettings
 from mastos.pathology.ki67.single_pass.files import read_detector
 from mastos.pathology.slides.opening import open_slide
-
-FIELD_PX = 640
 
 
 def seams(folder: Path, bundle: Path) -> bool:

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from mastos.cli.main import main
 from mastos.core.process import disable_telemetry
-from mastos.registry import connection
+from mastos.registry import embedded
 from tests.support.tables import Harness
 
 disable_telemetry()
@@ -53,7 +53,7 @@ def yaml_parsed_once():
 @pytest.fixture(scope="session", autouse=True)
 def registry_migrated_once():
     """MLflow runs all its migrations on a new database, which every test's would repeat."""
-    create, made = connection._create, []
+    create, made = embedded._create, []
 
     def copy_the_first(database):
         if made:
@@ -64,7 +64,7 @@ def registry_migrated_once():
             made.append(database.read_bytes())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connection, "_create", copy_the_first)
+        patch.setattr(embedded, "_create", copy_the_first)
         yield
 
 

@@ -5,8 +5,9 @@ import pytest
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
-from mastos.mammography.radiomics.candidates import Fitter, Samples
+from mastos.mammography.radiomics.candidates import Fitter
 from mastos.mammography.radiomics.nested import cross_validate, fit
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.radiomics.selection import lasso, stable, uncorrelated, varying
 from mastos.mammography.settings import ClassifierSettings
 from mastos.stats.folds import assign_folds

@@ -16,11 +16,12 @@ from sklearn.svm import SVC
 
 from mastos.core.weights import read_weights, write_weights
 from mastos.mammography.fusion.selected import Selected
-from mastos.mammography.radiomics.candidates import Candidate, Fitter, Samples
+from mastos.mammography.radiomics.candidates import Candidate, Fitter
 from mastos.mammography.radiomics.classifier import Classifier, Ensemble
 from mastos.mammography.radiomics.earlier import read_earlier
 from mastos.mammography.radiomics.forest import fit_forest
 from mastos.mammography.radiomics.heads import HEADS, LEAF
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.radiomics.svm import fit_svm
 from mastos.mammography.settings import ClassifierSettings
 from mastos.stats.disclosure import group_means, of_few_patients

@@ -5,7 +5,7 @@ import torch
 
 from mastos.mammography.fusion.network import backbone_of
 from mastos.mammography.fusion.training import Views, train
-from mastos.mammography.radiomics.candidates import Samples
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import FusionSettings
 
 SETTINGS = FusionSettings(crop={"pixel_mm": 1, "side_px": 32}, coarsest_stride=8, min_steps=110, batch=16, epochs=1)

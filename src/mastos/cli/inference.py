@@ -105,6 +105,14 @@ def predict(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A covariate of the model, such as age=63, once for each image."),
     ] = None,
+    sampling_margin: Annotated[
+        float | None,
+        typer.Option(
+            metavar="POINTS",
+            help="Ki67: count only until the global score is known within this margin, or with 0 in full. "
+            "Default: as the model was validated.",
+        ),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Predict new cases, and draw their pictures."""
@@ -125,8 +133,8 @@ def predict(
         "segment": segment,
         "lesion_type": lesion_type,
     }
-    covariates = _covariates(covariate or [])
-    predictions = predictor.predict(inputs, out=out, overwrite=overwrite, covariates=covariates, **scale, **outlines)
+    others = {"covariates": _covariates(covariate or []), "sampling_margin": sampling_margin}
+    predictions = predictor.predict(inputs, out=out, overwrite=overwrite, **scale, **outlines, **others)
 
     predicted, troubled = ~predictions["status"].isin(UNANSWERED), predictions[predictions["status"] != OK]
     print(f"Wrote {out / 'predictions.csv'}: {predicted.sum()} of {len(predictions)} cases predicted.")

@@ -33,6 +33,6 @@ def release_free_memory() -> None:
 
 @cache
 def collect_old_objects_rarely() -> None:
-    """Make full garbage collections rare, since PyTorch, MONAI and MLflow bring a million lasting objects."""
-    gc.set_threshold(*gc.get_threshold()[:2], 500)
+    """Make garbage collections rare, since PyTorch, MONAI and MLflow bring a million lasting objects."""
+    gc.set_threshold(20_000, 20, 100)
     atexit.register(gc.freeze)

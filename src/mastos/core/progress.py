@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -31,3 +32,9 @@ def progress(
                 line = tqdm.format_meter(reached, total, now - start, prefix=label, bar_format=layout, initial=done)
                 print(line, file=sys.stderr, flush=True)
                 said = now
+
+
+@cache
+def note(text: str) -> None:
+    """Say once in each process how work is being done, such as which library does it. Name no case."""
+    tqdm.write(text, sys.stderr)

@@ -11,7 +11,6 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-import SimpleITK
 from PIL import Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
@@ -123,6 +122,8 @@ def read_itk_layers(path: Path, most: int, as_slices: bool = False) -> tuple[Ras
 
     The layers are a voxel's components or, with `as_slices`, also whatever lies along further axes.
     """
+    import SimpleITK
+
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()

@@ -17,7 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 class Settings(BaseModel):
     """Immutable settings that refuse unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def read_yaml(path: Path) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from mastos.core.arrays import Floats
-from mastos.mammography.radiomics.candidates import Samples
 from mastos.mammography.radiomics.nested import CrossValidation
+from mastos.mammography.radiomics.samples import Samples
 from mastos.stats.auroc import auroc
 from mastos.stats.delong import delong_test
 from mastos.stats.intervals import defined
@@ -64,7 +64,7 @@ def _kruskal_wallis(samples: Samples, names: list[str], usable: list[int], kept:
         values = patients[column].dropna()
         groups = [group.to_numpy() for _, group in values.groupby(label)]
         if len(groups) > 1 and np.ptp(values) > 0:
-            h, p = stats.kruskal(*groups)
+            h, p = scipy.stats.kruskal(*groups)
             tests.append({"feature": names[column], "h": float(h), "p": float(p), "after_pearson": column in kept})
-    adjusted = stats.false_discovery_control([test["p"] for test in tests])
+    adjusted = scipy.stats.false_discovery_control([test["p"] for test in tests])
     return sorted((test | {"q": float(q)} for test, q in zip(tests, adjusted, strict=True)), key=lambda test: test["p"])

@@ -47,7 +47,7 @@ class LesionExtractor(Extractor[Features]):
     """The mammogram of one batch, by the spacing that it was read at."""
 
     columns = ("file", "mask")
-    libraries = ("monai", "numpy", "pillow", "pydicom", "pyradiomics-bhklab", "scikit-image", "scipy", "simpleitk")
+    libraries = ("numpy", "pillow", "pydicom", "pyradiomics-bhklab", "scikit-image", "scipy", "simpleitk")
     label, listing = "mammograms", "lesions.csv"
 
     @property

@@ -1,5 +1,6 @@
 """The method `fusion`: a CNN and selected features, trained together end to end."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,6 @@ from mastos.core.bundle import Bundle, require_answer
 from mastos.core.files import read_json, write_json
 from mastos.core.pretrained import downloading, shaping, stated_architecture, timm_name
 from mastos.core.weights import read_weights, write_weights
-from mastos.mammography.analysis import compare
 from mastos.mammography.extraction import crops_of, readable
 from mastos.mammography.fusion.ensemble import FusionEnsemble
 from mastos.mammography.fusion.member import by_case
@@ -51,6 +51,7 @@ def _views(usable: Usable) -> "Views":
 
 def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
     """Train a network for each fold, and one for all cases."""
+    from mastos.mammography.analysis import compare
     from mastos.mammography.fusion.folds import cross_validate
 
     params, case, samples = usable.params, usable.case_of_view, usable.by_case()
@@ -111,7 +112,7 @@ class Classifier:
         settings, names = FusionSettings(**card.params["fusion"]), card.preprocessing["features"]
         if CropSettings(**card.preprocessing["crop"]) != settings.crop:
             raise ValueError("a crop that the networks were not trained on")
-        backbone = partial(stored_backbone, read_json(bundle.folder / _CARD), settings)
+        backbone = partial(deepcopy, stored_backbone(read_json(bundle.folder / _CARD), settings))
         self.ensemble = FusionEnsemble.from_weights(read_weights(bundle.folder / _WEIGHTS), backbone)
         self._explainer = Explainer(card.classes, names, settings.crop)
         require_answer(self.ensemble.answer_to_blank(settings.crop, len(names)), len(card.classes))

@@ -9,12 +9,10 @@ from mastos.cohort.feature_table import PREFIX
 from mastos.core.arrays import Floats, Ints
 from mastos.core.bundle import Bundle, require_answer
 from mastos.core.weights import read_weights, write_weights
-from mastos.mammography.analysis import analyse
 from mastos.mammography.extraction import case_features
-from mastos.mammography.radiomics import nested
-from mastos.mammography.radiomics.candidates import Samples
 from mastos.mammography.radiomics.classifier import Ensemble
 from mastos.mammography.radiomics.earlier import read_earlier
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import ClassifierSettings, Params
 from mastos.mammography.usable import Usable
 from mastos.stats.disclosure import FEWEST_PATIENTS
@@ -26,6 +24,9 @@ _FILE, _EARLIER_FILE = "classifiers.safetensors", "estimator.skops"
 
 def fit(workspace: Workspace[Params], usable: Usable) -> Fitted:
     """Choose and fit the classifiers by nested cross-validation."""
+    from mastos.mammography.analysis import analyse
+    from mastos.mammography.radiomics import nested
+
     samples, params = usable.by_case(), usable.params
     result = nested.cross_validate(samples, usable.cases["fold"].to_numpy(int), params.model, workspace.seed)
     return Fitted(
@@ -43,6 +44,8 @@ def cross_site(workspace: Workspace[Params], usable: Usable) -> CrossSite:
 
 
 def _fit_predict(samples: Samples, settings: ClassifierSettings, seed: int, rows: tuple[Ints, Ints]) -> Floats:
+    from mastos.mammography.radiomics import nested
+
     training, held = rows
     return nested.fit(samples.take(training), settings, seed).model.probabilities(samples.features[held])
 

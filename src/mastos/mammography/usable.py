@@ -11,7 +11,7 @@ from mastos.cohort.split import fold_groups
 from mastos.cohort.tables import as_floats
 from mastos.core.arrays import Ints
 from mastos.mammography.extraction import Features, case_features, measured, readable
-from mastos.mammography.radiomics.candidates import Samples
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import Params
 from mastos.study.store import Inputs
 

@@ -10,7 +10,8 @@ from mastos.cohort.tables import read_stored, write_table
 from mastos.core.bundle import Bundle, Card, Provenance
 from mastos.core.compute import scratch_folder
 from mastos.core.errors import raise_all
-from mastos.registry.connection import STORE, Registry, connect, server_uri
+from mastos.registry.connection import Registry, connect, server_uri
+from mastos.registry.embedded import STORE
 from mastos.registry.kept import kept_table, share
 from mastos.registry.models import aliased, download
 from mastos.study.predicting import predict_held_out

@@ -3,31 +3,17 @@
 import logging
 import os
 import re
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-
 from mastos.core.errors import MachineError, bad_input
-from mastos.core.files import atomic
 from mastos.core.process import disable_telemetry
-from mastos.core.unversioned import private_folder
-
-STORE = ".mlflow"
-# Where MLflow's schema keeps absolute artifact locations.
-_LOCATIONS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "logged_models": ["artifact_location"],
-    "model_versions": ["source", "storage_location"],
-}
-_ROOT_TAG = "mastos.artifact_root"
+from mastos.registry.embedded import ROOT_TAG, Embedded
 
 
 @dataclass(frozen=True)
@@ -45,7 +31,7 @@ class Registry:
             return str(found.experiment_id)
         if self.artifact_root is None:
             return str(self.client.create_experiment(name))
-        return str(self.client.create_experiment(name, f"{self.artifact_root}/{name}", {_ROOT_TAG: self.artifact_root}))
+        return str(self.client.create_experiment(name, f"{self.artifact_root}/{name}", {ROOT_TAG: self.artifact_root}))
 
 
 def server_uri() -> str | None:
@@ -80,22 +66,14 @@ def connect(root: Path | None, seconds: float = -1) -> Iterator[Registry]:
         with _explained(uri):
             yield Registry(mlflow.MlflowClient(uri), uri, None)
         return
-    store = private_folder(root / STORE)
-    with FileLock(store / "lock", timeout=seconds):
-        embedded = _sqlite_uri(store / "mlflow.db")
-        uri = server_uri() or embedded
-        artifact_root = (store / "artifacts").as_uri() if uri == embedded else None
+    store = Embedded(root)
+    with store.lock(seconds):
+        uri = server_uri() or store.uri
+        artifact_root = store.artifact_root if uri == store.uri else None
         with _explained(uri):
             if artifact_root:
-                _prepare(store / "mlflow.db", artifact_root)
+                store.prepare()
             yield Registry(mlflow.MlflowClient(uri), uri, artifact_root)
-
-
-def _sqlite_uri(database: Path) -> str:
-    """SQLAlchemy decodes the path, and takes what follows a question mark for options."""
-    from sqlalchemy import URL
-
-    return URL.create("sqlite", database=database.as_posix()).render_as_string()
 
 
 @contextmanager
@@ -132,32 +110,3 @@ def _failure(uri: str, status: int, message: str) -> MachineError:
     # MLflow's message repeats the address, with any password in it.
     message = re.sub(r"//[^/\s]*@", "//", message)
     return MachineError(f"MLflow at {place} failed: {message[:400]} Check the registry and run again.")
-
-
-def _prepare(database: Path, artifact_root: str) -> None:
-    if not database.exists():
-        _create(database)
-    with closing(sqlite3.connect(database)) as db, db:
-        # MLflow stores absolute locations, so a study that was moved or copied would lose its models.
-        stale = db.execute(
-            "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?", (_ROOT_TAG, artifact_root)
-        )
-        for (old,) in stale.fetchall():
-            for table, columns in _LOCATIONS.items():
-                for column in columns:
-                    db.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
-                        {"old": old, "new": artifact_root},
-                    )
-            db.execute(
-                "UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (artifact_root, _ROOT_TAG, old)
-            )
-
-
-def _create(database: Path) -> None:
-    """Under another name first: MLflow cannot open a database whose migrations were interrupted."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    with atomic(database) as temporary:
-        SqlAlchemyStore(_sqlite_uri(temporary), (database.parent / "artifacts").as_uri()).engine.dispose()

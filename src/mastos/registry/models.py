@@ -1,8 +1,10 @@
 """Registered models: putting a bundle in where only the promoter writes, and getting the same one out again."""
 
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,8 @@ from mastos.core.bundle import CARD, Bundle, open_bundle
 from mastos.core.compute import scratch_folder
 from mastos.core.errors import InputError, bad_input
 from mastos.core.hashing import hash_file, hash_value
-from mastos.registry.connection import Registry, connect, is_shared
+from mastos.registry.connection import Registry, connect, is_shared, server_uri
+from mastos.registry.embedded import Embedded
 from mastos.study.predictions import answer_columns
 
 CHAMPION = "champion"
@@ -52,10 +55,14 @@ def version_or_champion(registry: Registry, name: str, number: int | None = None
         if (champion := aliased(registry, name)) is None:
             raise bad_input(f"a champion of {name}", "none", "Promote one with `mastos promote`.")
         return champion
-    for version in versions(registry, name) if _registered(registry, name) else []:
-        if str(version.version) == str(number):
-            return version
-    raise bad_input(f"a version {number} of {name}", "none", "`mastos history` shows the versions.")
+    if (version := _numbered(registry, name, str(number))) is None:
+        raise bad_input(f"a version {number} of {name}", "none", "`mastos history` shows the versions.")
+    return version
+
+
+def _numbered(registry: Registry, name: str, number: str) -> Any | None:
+    known = versions(registry, name) if _registered(registry, name) else []
+    return next((version for version in known if str(version.version) == number), None)
 
 
 def models_experiment(name: str) -> str:
@@ -157,17 +164,25 @@ def download(registry: Registry, version: Any, folder: Path) -> Bundle:
     """Return a version's bundle, if its files are still those that were registered."""
     from mlflow.artifacts import download_artifacts
 
+    def copied() -> Path:
+        source = registry.client.get_model_version_download_uri(version.name, version.version)
+        return Path(download_artifacts(source, dst_path=str(folder / "registered"), tracking_uri=registry.uri))
+
+    return _checked(version, copied)
+
+
+def _checked(version: Any, copied: Callable[[], Path]) -> Bundle:
+    """Return the bundle in a copy of a version's files, so that they cannot change once they have been checked."""
     title = f"version {version.version} of {version.name}"
     if BUNDLE_TAG not in version.tags:
         remedy = "Register models with `mastos promote`, or give --model the bundle's folder."
         raise bad_input(f"a registered hash for {title}", "none", remedy)
-    source = registry.client.get_model_version_download_uri(version.name, version.version)
-    model = Path(download_artifacts(source, dst_path=str(folder / "registered"), tracking_uri=registry.uri))
     remedy = (
         "Find out who can write the registry's files. Then restore them from a backup, promote that model again from "
         "its own commit or, if it is the champion, run `mastos rollback`."
     )
     altered = bad_input(f"the files that were registered as {title}", "others", remedy)
+    model = copied()
     if _FILES_TAG in version.tags and _hash_of_files(model) != version.tags[_FILES_TAG]:
         raise altered
     try:
@@ -188,16 +203,19 @@ def fetch(model: str, root: Path | None) -> Iterator[tuple[Bundle, str]]:
         yield _bundle_in(Path(model).absolute()), ""
         return
     name, by_alias, alias = model.removeprefix("models:/").partition("@")
+    name, _, number = (name, "", "") if by_alias else name.partition("/")
+    remedy = "Promote a model with `mastos promote`, or give --model a bundle such as outputs/<name>/model."
+    missing = bad_input(f"a registered model {model}", "none", remedy)
     with scratch_folder() as scratch:
-        with connect(root) as registry:
-            if by_alias:
-                version = aliased(registry, name, alias)
-            else:
-                name, _, number = name.partition("/")
-                known = versions(registry, name) if _registered(registry, name) else []
-                version = next((entry for entry in known if str(entry.version) == number), None)
-            if version is None:
-                remedy = "Promote a model with `mastos promote`, or give --model a bundle such as outputs/<name>/model."
-                raise bad_input(f"a registered model {model}", "none", remedy)
-            bundle = download(registry, version, scratch)
+        if root and not server_uri():
+            with (store := Embedded(root)).lock():
+                if (version := store.version(name, alias, number)) is None:
+                    raise missing
+                bundle = _checked(version, partial(shutil.copytree, version.folder, scratch / "registered"))
+        else:
+            with connect(root) as registry:
+                version = aliased(registry, name, alias) if by_alias else _numbered(registry, name, number)
+                if version is None:
+                    raise missing
+                bundle = download(registry, version, scratch)
         yield bundle, version.tags.get("evidence", "")

@@ -7,7 +7,8 @@ from mastos.cohort.tables import File
 from mastos.core.bundle import FIRST_WITH_CHECKS
 from mastos.core.methods import Methods
 from mastos.registry import history
-from mastos.registry.connection import STORE, connect, server_uri
+from mastos.registry.connection import connect, server_uri
+from mastos.registry.embedded import STORE
 from mastos.registry.models import BUNDLE_TAG, aliased
 from mastos.report import elsewhere
 from mastos.report.paper.facts import Facts, discreet

@@ -25,7 +25,8 @@ from mastos.core.hashing import hash_file
 from mastos.core.programs import git, git_folder, who, workspace_of
 from mastos.core.settings import Settings, flattened, validate
 from mastos.core.unversioned import private_folder
-from mastos.registry.connection import STORE, Registry, connect, server_uri
+from mastos.registry.connection import Registry, connect, server_uri
+from mastos.registry.embedded import STORE
 from mastos.registry.names import distinct_name, numbered
 from mastos.study.blind import experiment_name
 from mastos.study.curves import read_curves

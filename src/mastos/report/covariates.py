@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from mastos.core.covariates import CovariateModel
 from mastos.report import wording
-from mastos.report.figures import COLOURS, GREY, short, svg
-from mastos.report.pages import render_page
+from mastos.report.figures import COLOURS, GREY, svg
+from mastos.report.pages import render_page, short
 from mastos.stats.intervals import Estimate
 from mastos.validation.parts import Parts
 

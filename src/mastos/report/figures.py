@@ -99,9 +99,3 @@ def svg(draw: Callable[P, Figure]) -> Callable[P, str]:
         return picture(draw)(*args, **kwargs).uri
 
     return drawn
-
-
-def short(text: str, most: int = 28) -> str:
-    """Return a user's text cut to the length of a label."""
-    text = "".join(character for character in text if character.isprintable())
-    return text if len(text) <= most else text[: most - 1] + "…"

@@ -9,7 +9,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from mastos.core.curves import Curve
-from mastos.report.figures import COLOURS, short, svg
+from mastos.report.figures import COLOURS, svg
+from mastos.report.pages import short
 
 _COLOUR_OF = {"training": COLOURS[0], "validation": COLOURS[1]}
 _PANELS_A_ROW = 3

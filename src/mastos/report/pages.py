@@ -37,3 +37,9 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 def file_name(case_id: str) -> str:
     """Return an ID as a harmless part of a file's name."""
     return re.sub(r"[^\w-]", "_", case_id).lstrip("-")[:48]
+
+
+def short(text: str, most: int = 28) -> str:
+    """Return a user's text cut to the length of a label."""
+    text = "".join(character for character in text if character.isprintable())
+    return text if len(text) <= most else text[: most - 1] + "…"

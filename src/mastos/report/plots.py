@@ -10,7 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mastos.report.figures import COLOURS, GREY, picture, short, svg
+from mastos.report.figures import COLOURS, GREY, picture, svg
+from mastos.report.pages import short
 from mastos.report.wording import interval, number
 from mastos.stats.auroc import auroc_value, roc_curve
 from mastos.stats.calibration import net_benefit

@@ -9,6 +9,8 @@ import pandas as pd
 from mastos.validation.policy import CLINICAL_CUTOFFS
 
 SCORED_BY = {"global": "global score", "hot_spot": "hot-spot score", "weighted": "weighted global score"}
+SAMPLED, SAMPLING_ERROR = "sampled_share", "sampling_error"
+"""The columns of a score from a sample: how much of the slide was counted, and how many points that may be off."""
 
 
 def rounded(exact: float, decimals: int = 2) -> float:
@@ -46,3 +48,12 @@ def score_in(row: Mapping[str, Any], column: str = "score", cutoffs: Sequence[fl
         return percent(100 * positive / (positive + negative), cutoffs)
     # 12.95 may have been 12.946 or 12.954.
     return f"{stored:.2f}%" if f"{stored:.2f}".endswith("5") else percent(stored, cutoffs)
+
+
+def sample_in(row: Mapping[str, Any]) -> str:
+    """Return what a reader must know of a row's sample, or an empty string if all was counted."""
+    if (share := number_in(row, SAMPLED)) is None:
+        return ""
+    error = number_in(row, SAMPLING_ERROR)
+    within = f" The full count lies within {error:.2f} points of it, 19 times in 20." if error is not None else ""
+    return f"The score is from a sample of {share:.0%} of the tissue's windows.{within} A sample gives no hot spot."

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-from scipy.stats.contingency import crosstab
+import scipy
 
 from mastos.core.arrays import Array, Floats, Ints
 from mastos.stats.ranks import codes
@@ -42,17 +41,17 @@ def chi_square(values: Array, classes: Array) -> Association:
     """Return Pearson's test without a continuity correction. It takes every row as independent."""
     if min(len(set(values)), len(set(classes))) < 2:
         return Association()
-    table = crosstab(classes, values).count.astype(float)
+    table = scipy.stats.contingency.crosstab(classes, values).count.astype(float)
     statistic, freedom = float(_pearson(table)), (table.shape[0] - 1) * (table.shape[1] - 1)
     sparse = bool(_expected(table).min() < _LEAST_EXPECTED)
-    return Association(statistic, float(stats.chi2.sf(statistic, freedom)), sparse)
+    return Association(statistic, float(scipy.stats.chi2.sf(statistic, freedom)), sparse)
 
 
 def patient_permutation(values: Array, classes: Array, patients: Array) -> float:
     """Return the p of Pearson's statistic when classes are shuffled among whole patients, who have one each."""
     if min(len(set(values)), len(set(classes))) < 2:
         return np.nan
-    counts = crosstab(patients, values).count.astype(float)
+    counts = scipy.stats.contingency.crosstab(patients, values).count.astype(float)
     own = codes(classes)[np.unique(patients, return_index=True)[1]]
     shuffled = np.random.default_rng(0).permuted(np.tile(own.astype(np.int8), (_SHUFFLES, 1)), axis=1)
     as_large = _pearson(_by_class(counts, shuffled)) >= _pearson(_by_class(counts, own)) - 1e-9
@@ -63,5 +62,5 @@ def kruskal_wallis(values: Floats, classes: Array) -> Association:
     """Return the Kruskal-Wallis test of whether the values differ between the classes."""
     if min(len(set(values)), len(set(classes))) < 2:
         return Association()
-    result = stats.kruskal(*(values[classes == name] for name in np.unique(classes)))
+    result = scipy.stats.kruskal(*(values[classes == name] for name in np.unique(classes)))
     return Association(float(result.statistic), float(result.pvalue))

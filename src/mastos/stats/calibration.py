@@ -1,7 +1,8 @@
 """Measures of calibration and net benefit. `patient` numbers the patients from 0 without gaps."""
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Bools, Floats, Ints
 from mastos.stats.intervals import Estimate, Jackknife, Z, jackknife_of_mean
@@ -77,7 +78,7 @@ def calibration_slope(positive: Bools, probability: Floats, patient: Ints) -> Es
         return (fitted * (1 - fitted))[:, None, None] * design[:, :, None] * design[:, None, :]
 
     solver = {"method": "trust-exact", "options": {"gtol": 1e-8}}
-    weights = optimize.minimize(loss, np.zeros(2), jac=True, hess=lambda w: curvatures(w).sum(axis=0), **solver).x
+    weights = scipy.optimize.minimize(loss, np.zeros(2), jac=True, hess=lambda w: curvatures(w).sum(axis=0), **solver).x
     # Leaving a patient out is one Newton step from the full fit.
     pull, curvature = np.zeros((patient.max() + 1, 2)), np.zeros((patient.max() + 1, 2, 2))
     np.add.at(pull, patient, design * (positive - special.expit(design @ weights))[:, None])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.stats.ranks import codes, pair_counts
@@ -44,5 +44,5 @@ def delong_test(positive: Bools, first: Floats, second: Floats, patients: Array 
     difference = float(areas[0] - areas[1])
     variance = covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1]
     error = float(np.sqrt(variance)) if variance > 1e-15 else np.nan
-    z, reach = difference / error, float(stats.norm.ppf(0.975)) * error
-    return PairedTest(difference, difference - reach, difference + reach, z, float(2 * stats.norm.sf(abs(z))))
+    z, reach = difference / error, float(special.ndtri(0.975)) * error
+    return PairedTest(difference, difference - reach, difference + reach, z, float(2 * special.ndtr(-abs(z))))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Array, Floats, Ints
 from mastos.stats.folds import assign_folds, splits
@@ -72,7 +73,7 @@ def fit_at(sample: Sample, prior_sd: float) -> Joiner:
 
     start = np.concatenate([[1.0], np.zeros(count * (1 + sample.predictors.shape[1]))])
     bounds = [(0, None)] + [(None, None)] * (len(start) - 1)
-    values = optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    values = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     effects = tuple(map(tuple, values[count + 1 :].reshape(-1, count).tolist()))
     weight = 0.0 if sample.probabilities is None else float(values[0])
     return Joiner(weight, effects, tuple(values[1 : count + 1].tolist()))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Floats
 from mastos.stats.intervals import UPPER_QUANTILE, Estimate
@@ -81,6 +82,6 @@ def _allowing_for_tau(values: Floats, variances: Floats) -> tuple[float, float]:
 
     def quantile(level: float) -> float:
         ends = (means - 5 * spreads).min(), (means + 5 * spreads).max()
-        return float(optimize.brentq(lambda x: special.ndtr((x - means) / spreads).mean() - level, *ends))
+        return float(scipy.optimize.brentq(lambda x: special.ndtr((x - means) / spreads).mean() - level, *ends))
 
     return quantile(1 - UPPER_QUANTILE), quantile(UPPER_QUANTILE)

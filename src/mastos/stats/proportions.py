@@ -16,10 +16,14 @@ def proportion(hit: Array, patients: Ints) -> Estimate:
     share, size, variance = jackknife.value, float(len(jackknife.without)), jackknife.spread()[0]
     if variance > 1e-24:
         size = min(size, share * (1 - share) / variance * size / (size - 1))
-    hits, misses = share * size, (1 - share) * size
+    return Estimate(share, *exact_interval(share * size, (1 - share) * size))
+
+
+def exact_interval(hits: float, misses: float) -> tuple[float, float]:
+    """Return Clopper and Pearson's interval for the share of hits among independent trials."""
     low = special.betaincinv(hits, misses + 1, 1 - UPPER_QUANTILE) if hits > 0 else 0
     high = special.betaincinv(hits + 1, misses, UPPER_QUANTILE) if misses > 0 else 1
-    return Estimate(share, float(low), float(high))
+    return float(low), float(high)
 
 
 def balanced_accuracy(truth: Bools, right: Bools, patient: Ints) -> Estimate:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Floats, Ints
 
@@ -43,7 +44,7 @@ def calibrate(scores: Floats, labels: Ints, joint: bool) -> Calibration:
         return -(truth * log_p).sum() + slopes @ pull / 2, gradient
 
     start, bounds = [1.0] * len(sharing) + [0.0] * count, [(_LEAST_SLOPE, None)] * len(sharing) + [(None, None)] * count
-    fitted = optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    fitted = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     slopes = fitted[:-count] @ sharing / spread
     return Calibration(tuple(slopes.tolist()), tuple((fitted[-count:] - slopes * centre).tolist()))
 
@@ -61,5 +62,5 @@ def calibrate_balanced(logits: Floats, labels: Ints) -> Calibration:
         prior = (weights[0] / _LOG_SLOPE_SD) ** 2 + (weights[1:] @ weights[1:]) / _INTERCEPT_SD**2
         return prior / 2 - log_p[np.arange(len(labels)), labels].sum()
 
-    fitted = optimize.minimize(loss, np.zeros(count + 1), method="L-BFGS-B", bounds=[(-8, 8)] * (count + 1)).x
+    fitted = scipy.optimize.minimize(loss, np.zeros(count + 1), method="L-BFGS-B", bounds=[(-8, 8)] * (count + 1)).x
     return Calibration((float(np.exp(fitted[0])),) * count, tuple((shares - shares.mean() + fitted[1:]).tolist()))

@@ -1,9 +1,10 @@
 """A model that is ready to predict: what `mastos.load_model` returns, and what the command and serving use."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -54,6 +55,7 @@ class Predictor:
             overwrite: Whether to replace other results in `out`.
             **options: Those of `mastos predict`, such as `mpp=0.25`, `region=["a.geojson"]` or `box=[(x, y, w, h)]`.
                 Beside images, a model with covariates takes them as `covariates={"age": [63, 48]}`.
+                A Ki67 model takes `sampling_margin=1`, to count only until the score is known within one point.
 
         Returns:
             The predictions table, with a row for each case. One without an answer has the `status` failed or
@@ -65,9 +67,9 @@ class Predictor:
         Example:
             >>> model.predict(["a.svs", "b.svs"])[["case_id", "predicted", "status"]]
         """
-        named = paths_in(inputs)
-        rows = self.rows_of(inputs if isinstance(inputs, pd.DataFrame) else named, **options)
-        return self.predict_rows(rows, named) if out is None else self.predict_into(Path(out), rows, named, overwrite)
+        named, (own, options) = paths_in(inputs), self._with_options(options)
+        rows = own.rows_of(inputs if isinstance(inputs, pd.DataFrame) else named, **options)
+        return own.predict_rows(rows, named) if out is None else own.predict_into(Path(out), rows, named, overwrite)
 
     def attention(self, inputs: Given, **options: Any) -> pd.DataFrame:
         """Return a row for each tile: its case, image and place in level-0 pixels, and `attention_<class>`.
@@ -129,6 +131,13 @@ class Predictor:
         table[TRAINED_ON] = table["case_id"].map(trained_on(self.bundle, rows, sources))
         return with_model(table, self.bundle).assign(model_evidence=self.evidence), coordinates
 
+    def _with_options(self, options: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Return the predictor under the options that are its model's, and the others."""
+        own = {name: options[name] for name in self.task.model_options if options.get(name) is not None}
+        other = copy.copy(self)
+        other.model = self.model.with_options(own) if own else self.model
+        return other, {name: value for name, value in options.items() if name not in own}
+
     def _checked(
         self, given: pd.DataFrame | list[Path], options: dict[str, Any], needed: Sequence[Covariate]
     ) -> pd.DataFrame:
@@ -155,10 +164,10 @@ class Predictor:
         if (inspector := self.model.inspectors().get(what)) is None:
             found = f"one that has {' and '.join(self.model.inspectors()) or 'only predictions'}"
             raise bad_input(f"a model that has {what}", found, "Load another.")
-        named = paths_in(given)
+        named, (own, options) = paths_in(given), self._with_options(options)
         # Attention and embeddings are the image's alone.
         rows = self._checked(given if isinstance(given, pd.DataFrame) else named, options, needed=())
-        with self._extracted(rows, self.task.source_hashes(rows), named) as (_, inputs):
+        with own._extracted(rows, self.task.source_hashes(rows), named) as (_, inputs):
             if failed := [entry for entry in inputs.entries if entry.reason]:
                 found = f"{len(failed)} that cannot, such as case {failed[0].row['case_id']!r} ({failed[0].reason})"
                 raise bad_input("images that can be used", found, "Leave those out.")

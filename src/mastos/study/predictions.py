@@ -12,6 +12,7 @@ from mastos.cohort.settings import IN_A_SET
 from mastos.cohort.tables import ID_COLUMNS, as_floats, read_stored
 from mastos.core.bundle import Bundle, Card
 from mastos.core.covariates import COVARIATES_ALONE, IMAGE_ALONE
+from mastos.report.scores import SAMPLING_ERROR
 from mastos.stats.conformal import score_range
 from mastos.study.familiarity import UNFAMILIARITY
 from mastos.study.store import FAILED, OK, PARTIAL, WITHHELD, Inputs
@@ -90,7 +91,11 @@ def _with_calls(card: Card, values: pd.DataFrame) -> pd.DataFrame:
 def _with_errors(card: Card, values: pd.DataFrame, cutoffs: tuple[float, ...]) -> pd.DataFrame:
     """Return a scorer's values with the range of its validated error, and the cut-offs that lie within it."""
     margin = card.uncertainty.margin if card.uncertainty else None
-    low, high = np.round(score_range(values["score"].to_numpy(float), np.nan if margin is None else margin), 1)
+    score, error = as_floats(values.reindex(columns=["score", SAMPLING_ERROR])).to_numpy(float).T
+    # The validated error may be that of full counts, so a sample's own comes on top.
+    ends = (score + np.outer((-1, 1), np.nan_to_num(error))).clip(0, 100)
+    lows, highs = np.round(score_range(ends, np.nan if margin is None else margin), 1)
+    low, high = lows[0], highs[1]
     spanned = [IN_A_SET.join(f"{cut:g}" for cut in cutoffs if a <= cut <= b) for a, b in zip(low, high, strict=True)]
     return values.assign(**dict(zip(ERROR_RANGE, (low, high), strict=True)), **{SPANS: pd.Index(spanned, dtype=str)})
 

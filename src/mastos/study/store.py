@@ -103,6 +103,10 @@ class Extractor(ABC, Generic[Result]):
         """Return what a page calls the row's image."""
         return Path(row.get("file", "")).name
 
+    def among_others(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows with any columns that say what follows for each from the others, such as its case's."""
+        return rows
+
     def is_stored(self, row: Row, stem: Path) -> bool:
         """Return whether the row's result is whole."""
         return Entry(row, stem).file(".json").exists()
@@ -251,9 +255,8 @@ class CaseStore(Generic[Result]):
 
     def _entries(self, rows: pd.DataFrame) -> list[Entry]:
         name = self.extractor.name if self.named else self.extractor.key
-        return [
-            Entry(row, self.folder / name(row)) for row in rows.drop(columns=feature_columns(rows)).to_dict("records")
-        ]
+        own = self.extractor.among_others(rows.drop(columns=feature_columns(rows)))
+        return [Entry(row, self.folder / name(row)) for row in own.to_dict("records")]
 
     def _missing(self, rows: pd.DataFrame, entries: list[Entry]) -> Iterator[Entry]:
         if self.extractor.ready(rows[:0]) is None:

@@ -117,6 +117,10 @@ class Model(ABC, Generic[Result]):
     def predict(self, inputs: Inputs[Result]) -> Answers:
         """Return the answers for the cases in `inputs.by_case`, of which there may be none."""
 
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return the model for one call of `predict`, given some of its task's `model_options`."""
+        raise NotImplementedError
+
     def read_inputs(self, table: Table, problems: list[Problem]) -> pd.DataFrame:
         """Return the columns that the model reads from a user's table, parsed, and add their faults to `problems`."""
         return read_files(table, problems)
@@ -179,6 +183,8 @@ class Task(ABC, Generic[Params, Result]):
     input_columns: ClassVar[tuple[str, ...]] = ()
     """Its further columns of the case table, which are no covariates."""
     options: ClassVar[Mapping[str, Option]] = {}
+    model_options: ClassVar[tuple[str, ...]] = ()
+    """The arguments of `predict` that go to `Model.with_options`, and not into the table."""
     writes: ClassVar[tuple[str, ...]] = ()
     """Its own columns of the predictions table."""
     describes: ClassVar[tuple[str, ...]] = ()

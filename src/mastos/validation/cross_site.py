@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from mastos.cohort.split import FEWEST_PATIENTS_A_CLASS
 from mastos.core.arrays import Array, Bools, Floats, Ints
@@ -104,7 +104,7 @@ def _comparisons(
     }
     for first, second in combinations(predicted, 2):
         difference = areas[first] - areas[second]
-        by_folds = stats.mannwhitneyu(matrix[first][test]["folds"], matrix[second][test]["folds"])
+        by_folds = scipy.stats.mannwhitneyu(matrix[first][test]["folds"], matrix[second][test]["folds"])
         figures = asdict(difference.interval()) | {"paired_p": difference.p_value(), "mann_whitney_p": by_folds.pvalue}
         yield {"test": test, "first": first, "second": second} | {k: defined(v) for k, v in figures.items()}
 

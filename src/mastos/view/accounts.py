@@ -7,7 +7,7 @@ from typing import Any, Self
 from mastos.cohort.settings import IN_A_SET
 from mastos.core.covariates import IMAGE_ALONE
 from mastos.core.hashing import hash_value
-from mastos.report.scores import SCORED_BY, number_in, score_in
+from mastos.report.scores import SCORED_BY, number_in, sample_in, score_in
 from mastos.report.wording import LOCAL, joined
 from mastos.study.store import FAILED, PARTIAL, WITHHELD
 
@@ -93,9 +93,9 @@ def of_scores(scores: Row) -> Account:
         facts[SCORED_BY[other].capitalize()] = "" if other == way else score_in(scores, f"{other}_score")
     facts["Validated error"] = _range(scores, "error_low", "error_high")
     spanned = scores.get("spans_cutoffs") and joined(scores["spans_cutoffs"].split(IN_A_SET))
-    qualifier = ", ".join(filter(None, [scores.get("category"), SCORED_BY.get(way)]))
+    qualifier = ", ".join(filter(None, [scores.get("category"), SCORED_BY.get(way), sample_in(scores) and "sampled"]))
     warning = f"The model's validated error spans the cut-off at {spanned}%." if spanned else ""
-    return Account(headline, qualifier).adding(facts, warning)
+    return Account(headline, qualifier).adding(facts, sample_in(scores), warning)
 
 
 def _range(row: Row, low: str, high: str) -> str:

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from mastos.core.arrays import Floats, Ints
-from mastos.mammography.radiomics.candidates import Samples, usable_columns
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.radiomics.scaling import ranks_among
-from mastos.mammography.radiomics.selection import logistic_lasso
 from mastos.stats.disclosure import group_means
 
 # Each fold's network has quantiles of its own. Groups of twice the usual size keep them coarse even taken together.
@@ -29,6 +28,9 @@ class Selected:
     @classmethod
     def fit(cls, samples: Samples, folds: int, least_icc: float, seed: int) -> Self:
         """Select among the features that vary and are stable, with a LASSO for each class against the rest."""
+        from mastos.mammography.radiomics.candidates import usable_columns
+        from mastos.mammography.radiomics.selection import logistic_lasso
+
         columns = usable_columns(samples, least_icc)
         quantiles = group_means(samples.features[:, columns], samples.groups, _MOST_QUANTILES, _PATIENTS_A_QUANTILE)
         ranks = _ranks(samples.features[:, columns], quantiles)

@@ -21,7 +21,7 @@ from mastos.mammography.fusion.member import MIRRORINGS, Evidence, Member, mean_
 from mastos.mammography.fusion.network import Fusion
 from mastos.mammography.fusion.selected import Selected
 from mastos.mammography.lesions.surroundings import as_channels
-from mastos.mammography.radiomics.candidates import Samples
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import FusionSettings
 
 ARMS = ("radiomics", "cnn", "frozen", "end_to_end")

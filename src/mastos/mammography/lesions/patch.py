@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, special
 
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import bad_input
@@ -39,41 +39,44 @@ class Patch:
 
 def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
     """Return the lesion with 10 mm around it, resampled to square pixels of `pixel_mm`."""
-    # MONAI takes seconds to import, which a run that finds every case done need not spend.
-    from monai.transforms import BorderPad, Compose, CropForegroundd, GaussianSmooth, ScaleIntensityRange, SpatialCrop
-
-    spacing = np.array(image.spacing_mm)
-    margin = np.ceil(_CONTEXT_MM / spacing).astype(int).tolist()
-    crop = CropForegroundd(["image", "mask"], "mask", margin=margin, allow_smaller=True)
-    cut = crop({"image": image.pixels[None], "mask": mask[None].astype(np.uint8)})
-    pixels, inside = cut["image"], np.asarray(cut["mask"][0], dtype=np.float32)
+    spacing, window = np.array(image.spacing_mm), _around(mask, image.spacing_mm, _CONTEXT_MM)
+    pixels, inside = image.pixels[window].astype(np.float32), mask[window].astype(np.float32)
     size = np.maximum(np.rint(spacing * inside.shape / pixel_mm), 1).astype(int)
     if size.prod() > MOST_PIXELS // 4:
         found = f"{inside.shape[1] * spacing[1]:.0f} × {inside.shape[0] * spacing[0]:.0f} mm"
         raise bad_input("a lesion that fits in a breast", found, "Check the mask and the pixel spacing.")
     if (blur := (pixel_mm / spacing - 1) / 2).max() > 0.05:
-        # Detail finer than the new pixels would alias. MONAI pads with zeros, so extend the edges first.
-        border = int(4 * blur.max()) + 1
-        smooth = GaussianSmooth(np.maximum(blur, 0.01).tolist())
-        unpad = SpatialCrop(roi_slices=[slice(border, border + length) for length in inside.shape])
-        pixels = Compose([BorderPad(border, mode="edge"), smooth, unpad])(pixels)
-    resampled = _resample(np.asarray(pixels[0]), image.spacing_mm, pixel_mm, size, SimpleITK.sitkBSpline)
+        # Detail finer than the new pixels would alias.
+        for axis, sigma in enumerate(np.maximum(blur, 0.01)):
+            pixels = ndimage.correlate1d(pixels, _gaussian(sigma), axis, mode="nearest")
+    resampled = _resample(pixels, image.spacing_mm, pixel_mm, size, SimpleITK.sitkBSpline)
     # By the patch alone: a marker or a hot pixel elsewhere on the film must not change the lesion.
     low, high = np.percentile(resampled, [1, 99])
-    scale = ScaleIntensityRange(low, high if high > low else resampled.max(), 0, 1, dtype=np.float64)
+    extent = (high if high > low else resampled.max()) - low
     # Rounded, or float noise would decide the many exact ties of a whole-number reduction.
     lesion = _resample(inside, image.spacing_mm, pixel_mm, size, SimpleITK.sitkLinear).round(6) >= 0.5
     if not _is_measurable(lesion):
         expected = f"a lesion of {_FEWEST_PIXELS} or more pixels at {pixel_mm:g} mm, wider than a line"
         raise bad_input(expected, f"{lesion.sum()} pixels", "Check the mask or box, and the pixel spacing.")
-    return Patch(np.asarray(scale(resampled)), lesion, pixel_mm)
+    return Patch((resampled - low) / (extent or 1), lesion, pixel_mm)
+
+
+def _around(mask: Bools, spacing: Spacing, margin_mm: float) -> tuple[slice, ...]:
+    """Return the rows and columns of a mask's box with a margin, as far as the image reaches."""
+    marked = (np.flatnonzero(mask.any(axis=other)) for other in (1, 0))
+    margins = np.ceil(margin_mm / np.array(spacing)).astype(int)
+    return tuple(slice(max(own[0] - by, 0), own[-1] + 1 + by) for own, by in zip(marked, margins, strict=True))
+
+
+def _gaussian(sigma: float) -> Floats:
+    """Return a Gaussian's integral over each pixel. Unlike its samples, that holds for a blur of under a pixel."""
+    reach = int(max(4 * sigma, 0.5) + 0.5)
+    return np.diff(special.ndtr((np.arange(-reach, reach + 2) - 0.5) / sigma))
 
 
 def plain_patch(image: Mammogram, mask: Bools) -> Patch:
     """Return a place with 30 mm around it, in the image's own grey levels, to show why it was not measured."""
-    spacing = np.array(image.spacing_mm)
-    (extent,), margin = ndimage.find_objects(mask.astype(np.uint8)), np.ceil(_SHOWN_MM / spacing).astype(int)
-    window = tuple(slice(max(own.start - by, 0), own.stop + by) for own, by in zip(extent, margin, strict=True))
+    spacing, window = np.array(image.spacing_mm), _around(mask, image.spacing_mm, _SHOWN_MM)
     height, width = np.maximum(np.rint(spacing * mask[window].shape / _SHOWN_PIXEL_MM), 1).astype(int)
     pixels, inside = (
         np.asarray(Image.fromarray(own[window].astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))

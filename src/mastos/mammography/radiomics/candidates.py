@@ -12,6 +12,7 @@ from mastos.core.arrays import Array, Floats, Ints
 from mastos.core.errors import bad_input
 from mastos.mammography.radiomics.forest import fit_forest
 from mastos.mammography.radiomics.heads import Head, Logistic, NaiveBayes
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.radiomics.scaling import Scaling
 from mastos.mammography.radiomics.selection import lasso, stable, uncorrelated, varying
 from mastos.mammography.radiomics.svm import fit_svm
@@ -20,31 +21,6 @@ from mastos.stats.disclosure import group_means, of_few_patients
 
 ONE_AGAINST_REST = ("svm", "naive_bayes")
 _MOST_QUANTILES = 50
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Labelled features, with one row for each case or for each view."""
-
-    features: Floats
-    labels: Ints
-    groups: Array
-    """Rows of one group never lie on both sides of a split."""
-    class_count: int
-    perturbed: Floats | None = None
-    """Cases × mask perturbations × features."""
-    sites: Array | None = None
-    """Given where folds are to keep sites whole."""
-
-    def take(self, rows: Ints) -> "Samples":
-        """Return these rows."""
-        perturbed, sites = (None if extra is None else extra[rows] for extra in (self.perturbed, self.sites))
-        return Samples(self.features[rows], self.labels[rows], self.groups[rows], self.class_count, perturbed, sites)
-
-    @property
-    def targets(self) -> range:
-        """The classes that get a model against the rest. Two classes need only one."""
-        return range(self.class_count) if self.class_count > 2 else range(1, 2)
 
 
 @dataclass(frozen=True)

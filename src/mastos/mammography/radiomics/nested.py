@@ -8,8 +8,9 @@ import numpy as np
 from mastos.core.arrays import Floats, Ints
 from mastos.core.curves import Curve
 from mastos.core.workers import run_each
-from mastos.mammography.radiomics.candidates import ONE_AGAINST_REST, Candidate, Fitter, Samples, candidates
+from mastos.mammography.radiomics.candidates import ONE_AGAINST_REST, Candidate, Fitter, candidates
 from mastos.mammography.radiomics.classifier import Classifier, Ensemble, class_scores
+from mastos.mammography.radiomics.samples import Samples
 from mastos.mammography.settings import ClassifierSettings, Family
 from mastos.stats.auroc import auroc_value
 from mastos.stats.folds import assign_folds, splits

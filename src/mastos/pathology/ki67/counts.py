@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.feature_table import PREFIX
 from mastos.core import job
 from mastos.core.bundle import reading
 from mastos.core.errors import InputError, UnloadableModelError
-from mastos.core.files import atomic
+from mastos.core.files import atomic, read_json
 from mastos.core.hashing import hash_file, hash_value
 from mastos.core.weights import write_weights
 from mastos.pathology.ki67.counted import CELLS, PINK, Counted, read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
 from mastos.pathology.ki67.doubts import reasons_to_withhold
+from mastos.pathology.ki67.inputs import MARKS
 from mastos.pathology.ki67.nuclei.cells import Detector
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
+from mastos.pathology.ki67.nuclei.journal import Journal
 from mastos.pathology.ki67.nuclei.pieces import find_pieces
 from mastos.pathology.ki67.nuclei.settings import WindowSettings
 from mastos.pathology.ki67.pictures import write_evidence
@@ -33,6 +36,8 @@ from mastos.pathology.slides.slide import Slide
 from mastos.pathology.slides.stain import H_DAB, eosin_share, optical_density
 from mastos.stats.intervals import defined
 from mastos.study.store import Entry, Row
+
+_MARGIN, _IN_FULL = "sampling_margin", "must be counted in full"
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,26 @@ class Counter(SlideExtractor[Counted]):
     listing = "slides.csv"
 
     def key(self, row: Row) -> str:
+        """Return a name that a slide's sample shares with its full count, which goes on from it."""
         recipe = {"algorithm_version": self.version, "detector": self.identity}
-        recipe |= {"windows": self.windows.model_dump(), "hot_spot_cells": self.hot_spot_cells}
+        recipe |= {"windows": self.windows.model_dump(exclude={_MARGIN}), "hot_spot_cells": self.hot_spot_cells}
         return hash_value([READING_VERSION, recipe, slide_identity(row)])[:24]
+
+    def among_others(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Mark what is never sampled: slides that are pooled with others cell by cell, and those with annotations."""
+        has_several = rows["case_id"].duplicated(keep=False)
+        return rows.assign(**{_IN_FULL: has_several | (rows.filter(MARKS).fillna("") != "").any(axis=1)})
+
+    def _margin(self, row: Row) -> float | None:
+        return None if row.get(_IN_FULL) else self.windows.sampling_margin
+
+    def is_stored(self, row: Row, stem: Path) -> bool:
+        if not super().is_stored(row, stem):
+            return False
+        facts = read_json(Entry(row, stem).file(".json"))
+        # A study's results follow from its settings alone. Among those of `predict`, a full count is never given up.
+        stands_for_any = self._margin(row) is None or stem.name == self.name(row)
+        return facts.get(_MARGIN) == self._margin(row) or (stands_for_any and not facts.get("sampled"))
 
     def extract(self, row: Row, stem: Path) -> dict[str, Any]:
         try:
@@ -62,12 +84,22 @@ class Counter(SlideExtractor[Counted]):
         except InputError as error:
             # A model that does not load is no fault of the slide.
             raise UnloadableModelError(error) from None
-        given, start = slide_input(row), time.perf_counter()
+        given, start, entry = slide_input(row), time.perf_counter(), Entry(row, stem)
         with given.open() as slide:
-            region = read_region(given.region, slide) if given.region else None
-            count = count_slide(slide, detector, self.windows, region, version=self.version)
-            quality = QualityMap.of(count.tissue)
-            pieces, has_control = find_pieces(count.cells, quality, slide.mpp) if self.version > 1 else ([], False)
+            region, journal = read_region(given.region, slide) if given.region else None, Journal(stem)
+            for margin in (self._margin(row), None):
+                windows = self.windows.model_copy(update={_MARGIN: margin})
+                count = count_slide(slide, detector, windows, region, version=self.version, journal=journal)
+                quality = QualityMap.of(count.tissue)
+                pieces, has_control = find_pieces(count.cells, quality, slide.mpp) if self.version > 1 else ([], False)
+                has_control &= not _singles_out_tumour(region, slide)
+                # A sample has too few windows of each piece to give its score, or to be sure of a control.
+                pieces = [] if count.sample else pieces
+                if not (count.sample and has_control):
+                    break
+            slide.note_reader()
+            # The files of a smaller count are about to be replaced, and this one marks them as whole.
+            entry.file(".json").unlink(missing_ok=True)
             facts = {
                 "mpp": slide.mpp,
                 "downsample": count.tissue.overview.downsample,
@@ -76,19 +108,24 @@ class Counter(SlideExtractor[Counted]):
                 "damaged": count.damaged,
                 "stain": _stain(count),
             }
+            facts |= {_MARGIN: self._margin(row), "sampled": bool(count.sample)} if self._margin(row) else {}
             if self.version > 1:
-                has_control &= not _singles_out_tumour(region, slide)
                 facts |= {"pieces": list(map(asdict, pieces)), "has_control": has_control} | _quality(count, region)
             if self.hot_spot_cells:
                 # The pictures of a score that is withheld must not give one.
                 is_withheld = bool(reasons_to_withhold([Counted(count.cells, None, facts)]))
                 shown = pieces if has_control or not is_withheld else []
-                hot_spot_cells = None if is_withheld else self.hot_spot_cells
+                hot_spot_cells = None if is_withheld or count.sample else self.hot_spot_cells
                 write_evidence(count, shown, region, hot_spot_cells, stem, given.synthetic or self.synthetic)
                 if self.version > 1:
-                    quality.write(Entry(row, stem).file(QUALITY))
-        with atomic(Entry(row, stem).file(CELLS)) as temporary:
-            write_weights(temporary, count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour}))
+                    quality.write(entry.file(QUALITY))
+        arrays = count.cells.arrays | ({} if count.tumour is None else {"tumour": count.tumour})
+        with atomic(entry.file(CELLS)) as temporary:
+            write_weights(temporary, arrays | (count.sample.arrays if count.sample else {}))
+        if count.sample:
+            journal.keep()
+        else:
+            journal.discard()
         return facts | {"seconds": round(time.perf_counter() - start, 2)}
 
     def read(self, entry: Entry) -> Counted:
@@ -141,7 +178,7 @@ def _quality(count: Count, region: BaseGeometry | None) -> dict[str, Any]:
     return {
         "staining": {name: defined(round(value, 3)) for name, value in asdict(count.staining).items()},
         "area_mm2": float(((tissue.mask | tissue.marks) & inside).sum() * (tissue.overview.mpp / 1000) ** 2),
-        "left_out": tissue.shares(inside),
+        "left_out": count.shares,
         "corner_light": round(tissue.corner_light, 3),
         "cells_left_out": count.left_out,
     }
@@ -155,7 +192,8 @@ def _stain(count: Count) -> dict[str, float]:
     density = optical_density(tissue.overview.pixels[tissue.mask], tissue.glass)
     amounts = density.mean(axis=0) @ np.linalg.inv(H_DAB).T
     figures = dict(zip(("haematoxylin", "DAB", "colour of neither stain"), amounts.tolist(), strict=True))
-    figures |= {"glass brightness": float(tissue.lamp.mean()), "nuclei a mm²": len(count.cells) / tissue.area_mm2}
+    cells = len(count.cells) / (count.sample.share if count.sample else 1)
+    figures |= {"glass brightness": float(tissue.lamp.mean()), "nuclei a mm²": cells / tissue.area_mm2}
     figures[PINK] = eosin_share(density)
     figures |= {"counterstain": count.staining.counterstain, "size of nuclei": count.staining.nucleus_um}
     return {name: round(value, 4) for name, value in figures.items() if not np.isnan(value)}

@@ -1,8 +1,10 @@
 """A bundle of a Ki67 detector, ready to score."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,9 @@ import pandas as pd
 from mastos.cohort.tables import Table
 from mastos.core.bundle import Bundle, Card, Provenance, Question, reading, write_bundle
 from mastos.core.errors import Problem
+from mastos.core.settings import validate
 from mastos.pathology.ki67.counted import Counted
-from mastos.pathology.ki67.counts import model_counter
+from mastos.pathology.ki67.counts import Counter, model_counter
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION
 from mastos.pathology.ki67.scores import score_cases
 from mastos.pathology.ki67.settings import Params
@@ -24,6 +27,8 @@ from mastos.study.task import Answers, Columns, Holding, Model, require_known_ve
 class Scorer(Model[Counted]):
     """A detector of cells, with the way in which its counts become a score."""
 
+    extractor: Counter
+
     def __init__(self, bundle: Bundle) -> None:
         card = bundle.card
         with reading(bundle.folder):
@@ -35,6 +40,13 @@ class Scorer(Model[Counted]):
 
     def predict(self, inputs: Inputs[Counted]) -> Answers:
         return score_cases(inputs, self.params.score)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return the scorer with another sampling margin, of which 0 asks for a full count."""
+        stated, other = self.params.model_dump(), copy.copy(self)
+        stated["windows"]["sampling_margin"] = options["sampling_margin"] or None
+        other.extractor = replace(self.extractor, windows=validate(Params, stated, "--sampling-margin").windows)
+        return other
 
     def read_inputs(self, table: Table, problems: list[Problem]) -> pd.DataFrame:
         return read_slides(table, problems)

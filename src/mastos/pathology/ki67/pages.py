@@ -33,6 +33,11 @@ def write_count_page(listed: pd.DataFrame, folder: Path, predictions: pd.DataFra
 def remarks(predictions: pd.DataFrame) -> list[str]:
     """Return what a reader must be told about what these predictions counted, and how far they may be off."""
     said = [said for counted, said in COUNTED.items() if (predictions["counted"] == counted).any()]
+    if count := predictions[scores.SAMPLED].notna().sum():
+        said.append(
+            f"Cases scored from a sample, and so without a hot spot: {count}. See the column {scores.SAMPLING_ERROR}. "
+            "`mastos predict` with --sampling-margin 0 and the same --out counts the rest."
+        )
     if predictions["score"].notna().any() and predictions["error_low"].isna().all():
         said.append("This model has no validated error, so it cannot say which scores lie too near a cut-off.")
     elif count := (predictions["spans_cutoffs"].fillna("") != "").sum():
@@ -63,6 +68,11 @@ def methods(card: Card) -> Methods:
         "Artefacts were left out, and the score was withheld where they, a faint counterstain, an implausible scale "
         "or a possible control would have spoilt it."
     )
+    if margin := windows.get("sampling_margin"):
+        preparation += (
+            " In a case with one slide and no annotations, windows were counted in a stratified random order, until "
+            f"the score was known within {margin:g} points and lay clear of the cut-offs."
+        )
     counted = "all nuclei, within any given region" if params["model"] == "deconvolution" else "the tumour nuclei"
     predictors = f"The model was given the images alone. The score is the percentage of positives among {counted}"
     if params["score"]["readers_scored"] == "hot_spot":

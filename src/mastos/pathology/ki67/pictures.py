@@ -8,8 +8,8 @@ from shapely.geometry.base import BaseGeometry
 
 from mastos.cohort.files import ASSISTED
 from mastos.core.raster import outline
+from mastos.pathology.ki67.drawing import draw_cells, draw_hot_spot, draw_local_scores, draw_pieces
 from mastos.pathology.ki67.nuclei.counting import Count
-from mastos.pathology.ki67.nuclei.pictures import draw_cells, draw_hot_spot, draw_local_scores, draw_pieces
 from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.ki67.nuclei.statistics import HotSpot, hot_spot, local_scores
 from mastos.pathology.slides.outlines import qupath
@@ -30,20 +30,27 @@ def write_evidence(
     slide, cells, overview = count.tissue.slide, count.cells, count.tissue.overview
     xy_um, shown = cells.xy * slide.mpp, backdrop(slide, overview)
     spot = hot_spot(xy_um, cells.positive, hot_spot_cells) if hot_spot_cells else None
-    overlay, heat = tissue_canvas(count.tissue, shown), tissue_canvas(count.tissue, shown)
+    overlay, heat = (tissue_canvas(count.tissue, shown, count.shares if count.sample else None) for _ in range(2))
     draw_cells(overlay, cells, count.tumour, overview.downsample)
     draw_pieces(overlay, pieces)
     draw_local_scores(heat, local_scores(xy_um, cells.positive))
     for canvas, suffix in ((overlay, ".overlay.jpg"), (heat, ".heterogeneity.jpg")):
         if region is not None:
             canvas.outline(region_mask(region, shown), shown.downsample, BLACK, "region")
+        if count.sample:
+            sampled = region_mask(count.sample.area, shown)
+            canvas.outline(sampled, shown.downsample, BLACK, f"sample: {count.sample.share:.0%} of the windows")
         draw_hot_spot(canvas, spot)
         canvas.save(stem.with_suffix(suffix), synthetic)
     qupath.write_features(stem.with_suffix(".geojson"), _features(slide, count, spot), slide.corner)
 
 
 def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[qupath.Feature]:
-    if count.tumour is not None and count.tumour.any():
+    if count.sample:
+        # It has no outline of the tumour, as one within the sample alone would pass for the whole.
+        measurements = {qupath.SAMPLE_SHARE: count.sample.share}
+        yield from qupath.area(count.sample.area, "annotation", qupath.SAMPLE, measurements=measurements)
+    elif count.tumour is not None and count.tumour.any():
         downsample = count.tissue.overview.downsample
         tumour = outline(count.tumour, downsample).simplify(0.75 * downsample)
         for part in shapely.get_parts(tumour.intersection(shapely.box(0, 0, *slide.bounds[2:]))):
@@ -52,14 +59,13 @@ def _features(slide: Slide, count: Count, spot: HotSpot | None) -> Iterator[qupa
         circle = shapely.Point(spot.x / slide.mpp, spot.y / slide.mpp).buffer(spot.radius / slide.mpp)
         measurements = {qupath.HOT_SPOT_SCORE: spot.score, "Cells": len(spot.cells)}
         yield from qupath.area(circle, "annotation", qupath.HOT_SPOT, measurements=measurements)
-    outlines = count.cells.outline
-    for index, (xy, positive) in enumerate(zip(count.cells.xy.astype(float), count.cells.positive, strict=True)):
+    cells = count.cells
+    for index, (xy, positive) in enumerate(zip(cells.xy.astype(float).round(1), cells.positive, strict=True)):
         class_name, named = "Positive" if positive else "Negative", {} if index else {"name": ASSISTED}
-        drawn = (
-            []
-            if outlines is None
-            else qupath.area(shapely.Polygon(xy + outlines[index]), "detection", class_name, **named)
-        )
+        drawn = []
+        if cells.outline is not None:
+            polygon = shapely.Polygon(cells.xy[index].astype(float) + cells.outline[index])
+            drawn = qupath.area(polygon, "detection", class_name, **named)
         yield from drawn or [
-            qupath.feature({"type": "Point", "coordinates": xy.round(1).tolist()}, "detection", class_name, **named)
+            qupath.feature({"type": "Point", "coordinates": xy.tolist()}, "detection", class_name, **named)
         ]

@@ -11,14 +11,15 @@ from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei import statistics as ki67
 from mastos.pathology.ki67.pages import write_count_page
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, ScoreSettings
-from mastos.report.scores import rounded
+from mastos.report.scores import SAMPLED, SAMPLING_ERROR, rounded
+from mastos.stats.intervals import defined
 from mastos.study.store import Inputs
 from mastos.study.task import Answers
 
 FEWEST_CELLS = 500
 
 _TYPES = {"positive_cells": "Int64", "negative_cells": "Int64"} | dict.fromkeys(
-    ("score", "score_low", "score_high"), float
+    ("score", "score_low", "score_high", SAMPLED, SAMPLING_ERROR), float
 )
 
 
@@ -51,9 +52,15 @@ def score_slides(
         return answer
     pooled = (np.concatenate(places), positive, np.repeat(range(len(slides)), list(map(len, places))))
     whole = ki67.percent_positive(*pooled)
-    hottest = ki67.hottest(list(zip(places, classes, strict=True)), settings.hot_spot_cells, spots)
-    squares = [ki67.local_scores(xy, own) for xy, own in zip(places, classes, strict=True)]
-    spread = ki67.heterogeneity(np.concatenate([s.scores for s in squares]), np.concatenate([s.cells for s in squares]))
+    # Only a case's one slide is ever sampled.
+    if sample := slides[0].sample:
+        tallies, hottest, spread = sample.tallies(slides[0].cells), np.nan, np.nan
+        error = defined(np.ceil(100 * sample.error(*tallies)) / 100)
+        answer |= {SAMPLED: round(sample.share, 4), SAMPLING_ERROR: error}
+    else:
+        hottest = ki67.hottest(list(zip(places, classes, strict=True)), settings.hot_spot_cells, spots)
+        squares = [ki67.local_scores(xy, own) for xy, own in zip(places, classes, strict=True)]
+        spread = ki67.heterogeneity(*map(np.concatenate, zip(*((s.scores, s.cells) for s in squares), strict=True)))
 
     lacks_hot_spot = settings.readers_scored == "hot_spot" and np.isnan(hottest)
     scored_by = "global" if lacks_hot_spot else settings.readers_scored
@@ -63,6 +70,8 @@ def score_slides(
     flags = {
         f"fewer than {FEWEST_CELLS} cells": len(positive) < FEWEST_CELLS,
         "too few cells for a hot spot, so all were counted": lacks_hot_spot,
+        # A review may take cells out of a sample, or move its score towards a cut-off.
+        "the sample no longer suffices, so count the slide in full": sample and not sample.suffices(*tallies),
         "part of the slide is damaged": any(slide.facts["damaged"] for slide in slides),
         "the stain looks like H&E": any(slide.facts["stain"].get(PINK, 0) > doubts.MOST_PINK for slide in slides),
     }

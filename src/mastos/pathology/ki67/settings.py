@@ -1,8 +1,8 @@
 """The `ki67` section of params.yaml."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mastos.cohort.settings import ScoredCohortSettings, UnfamiliarSettings
 from mastos.core.graphs import Precision
@@ -38,6 +38,7 @@ class SinglePassSettings(Settings):
 SCORE_COLUMNS = (
     *("score", "score_low", "score_high", "scored_by", "category", "category_14", "category_20"),
     *("global_score", "hot_spot_score", "heterogeneity", "positive_cells", "negative_cells", "counted"),
+    *("sampled_share", "sampling_error"),
     *("piece_scores", "left_out", "flags"),
 )
 NETWORK_FILES: dict[str, tuple[str, ...]] = {
@@ -83,6 +84,12 @@ class Params(ScoredCohortSettings):
     cascade: CascadeSettings = CascadeSettings()
     deconvolution: DeconvolutionSettings = DeconvolutionSettings()
     explain: ExplainSettings = ExplainSettings()
+
+    @model_validator(mode="after")
+    def _samples_the_global_score(self) -> Self:
+        if self.windows.sampling_margin and self.score.readers_scored != "global":
+            raise ValueError("A sampling margin is for the global score alone. Count every window for any other")
+        return self
 
     @property
     def mpp(self) -> float:

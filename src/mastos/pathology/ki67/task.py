@@ -15,7 +15,7 @@ from mastos.pathology.ki67 import pages
 from mastos.pathology.ki67.inputs import MARKS, read_inputs
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, Params
 from mastos.pathology.slides.rows import SUITE, SlideTask
-from mastos.report.scores import SCORED_BY
+from mastos.report.scores import SAMPLED, SAMPLING_ERROR, SCORED_BY
 from mastos.study.features import stored_inputs
 from mastos.study.store import PAGE, Inputs
 from mastos.study.task import Fitted, ScoringTask
@@ -38,7 +38,11 @@ class Ki67(SlideTask[Params, "Counted"], ScoringTask[Params, "Counted"]):
     path_columns = ("file", "region", *MARKS)
     writes = (*SCORE_COLUMNS, "baseline_score")
     describes = ("counted", "piece_scores", "left_out")
-    numbers = ("score", "score_low", "score_high", "global_score", "hot_spot_score", "positive_cells", "negative_cells")
+    numbers = (
+        *("score", "score_low", "score_high", "global_score", "hot_spot_score", "positive_cells", "negative_cells"),
+        *(SAMPLED, SAMPLING_ERROR),
+    )
+    model_options = ("sampling_margin",)
     served = ("scored_by", "category", *describes)
     cutoffs, marker = CLINICAL_CUTOFFS, "ki67"
     tolerance = 1e-6

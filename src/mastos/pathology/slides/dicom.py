@@ -12,6 +12,8 @@ from mastos.pathology.slides.source import Level, Source
 class DicomSource(Source):
     """The files of one DICOM series."""
 
+    reader = "wsidicom"
+
     def __init__(self, files: list[Path]) -> None:
         self._slide = WsiDicom.open(files)
         stored = list(self._slide.levels)

@@ -25,6 +25,7 @@ class JpegTiles:
         tables = (page.jpegtables or b"")[2:-2]
         head = _START + (_IS_RGB if page.photometric == tifffile.PHOTOMETRIC.RGB else b"") + tables
         decoded = partial(_decoded, head) if page.compression == _JPEG else _decoded_2000
+        self.decoder = "simplejpeg" if page.compression == _JPEG else "imagecodecs"
         self._size, self._shape = (page.imagewidth, page.imagelength), (page.tilelength, page.tilewidth, 3)
         self._across = -(-page.imagewidth // page.tilewidth)
         self._spans = np.column_stack([page.dataoffsets, page.databytecounts]).astype(np.int64)

@@ -163,6 +163,8 @@ def _open_tiff(path: Path, tiled: bool) -> Source:
 class _FlatSource(Source):
     """A field or a small slide as one flat picture, held in memory. Its dpi is no scale."""
 
+    reader = "Pillow"
+
     def __init__(self, path: Path) -> None:
         with Image.open(path) as image:
             if image.width * image.height > _MOST_FLAT_PIXELS:

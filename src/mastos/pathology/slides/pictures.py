@@ -127,9 +127,9 @@ def backdrop(slide: Slide, at_hand: Overview | None = None) -> Overview:
         return at_hand
 
 
-def tissue_canvas(tissue: Tissue, shown: Overview) -> Canvas:
+def tissue_canvas(tissue: Tissue, shown: Overview, shares: dict[str, float] | None = None) -> Canvas:
     """Return a picture of `shown` with the slide's artefacts and damage outlined, and the share of each."""
-    overview, shares = tissue.overview, tissue.shares()
+    overview, shares = tissue.overview, shares or tissue.shares()
     canvas = Canvas(overview.bounds, overview.mpp / overview.downsample, shown)
     for name, mask in tissue.artefacts.items():
         title = f"{name} {shares[name]:.1%}" if name in shares else name

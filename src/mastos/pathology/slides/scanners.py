@@ -47,6 +47,12 @@ class ScannerSource(Source):
         with suppress(AttributeError, ImageCms.PyCMSError):
             self.profile = handle.color_profile.tobytes()
 
+    @property
+    def reader(self) -> str:
+        library = "kfbslide" if self.path.suffix.lower() == ".kfb" else "OpenSlide"
+        direct = sorted({tiles.decoder for tiles in self._chosen.values() if tiles})
+        return f"{library}, with tiles decoded directly by {' and '.join(direct)}" if direct else library
+
     def _twice(self, attempt: Callable[[], T]) -> T:
         """Run `attempt`. A failure is damage only if the storage delivers the file, and it then fails again."""
         try:

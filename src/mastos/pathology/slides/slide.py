@@ -11,6 +11,7 @@ from PIL import Image
 
 from mastos.core.arrays import Array, Bools
 from mastos.core.errors import InputError, bad_input
+from mastos.core.progress import note
 from mastos.core.raster import decoding
 from mastos.pathology.slides.colour import Recolouring, to_srgb
 from mastos.pathology.slides.source import Box, Source
@@ -68,6 +69,10 @@ class Slide:
         """Return the same open slide in the file's own colours, as models from release 0.1.0 know it."""
         (other := copy.copy(self)).recolourings = ()
         return other
+
+    def note_reader(self) -> None:
+        """Log which library has read it."""
+        note(f"Slide reader: {self._source.reader}.")
 
     @property
     def corner(self) -> tuple[float, float]:

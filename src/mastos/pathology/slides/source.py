@@ -75,6 +75,10 @@ class Source(Protocol):
     profile: bytes | None = None
     """The ICC profile that says what its colours mean."""
 
+    @property
+    def reader(self) -> str:
+        """The library that has been reading it, in words."""
+
     def read(self, level: int, x: int, y: int, width: int, height: int) -> Image.Image:
         """Return a box within the level, given in the level's own pixels, as RGB or RGBA."""
 

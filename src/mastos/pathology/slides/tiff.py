@@ -23,6 +23,8 @@ _DYES = re.compile(r"dapi|hoechst|fitc|tritc|\bcy\d|alexa|\baf\d|opal|gfp|texas"
 class TiffSource(Source):
     """The largest image of an open TIFF, which must be one brightfield scan in colour."""
 
+    reader = "tifffile"
+
     def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
         self._tiff = tiff
         # Beside the scan there may be a label, a macro picture and a thumbnail.

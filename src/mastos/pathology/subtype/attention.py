@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from PIL import Image
-from scipy.stats import rankdata
 
 from mastos.cohort.files import tissue_hash
 from mastos.cohort.tables import write_table
@@ -32,8 +31,7 @@ from mastos.pathology.subtype.extraction import BagExtractor, bag_of
 from mastos.pathology.subtype.mil.ensemble import BagEnsemble, Explained
 from mastos.pathology.subtype.pages import TOP_TILES_FILE, write_attention_page
 from mastos.pathology.subtype.settings import ExplainSettings
-from mastos.report.figures import short
-from mastos.report.pages import file_name
+from mastos.report.pages import file_name, short
 from mastos.study.store import WITHHELD, Entry, Inputs, reason_of, require_unchanged
 
 _ABOUT = ("patient_id", "site", "cohort", "label", "predicted", "synthetic")
@@ -167,7 +165,7 @@ def shades_of(evidence: Floats) -> Floats:
 
 def _ranks(weights: Floats) -> Floats:
     """A few tiles hold most of the weight, so colours follow its rank."""
-    ranks: Floats = (rankdata(weights) - 0.5) / len(weights)
+    ranks: Floats = (pd.Series(weights).rank().to_numpy() - 0.5) / len(weights)
     return ranks
 
 

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mastos.core.arrays import Floats
-from mastos.report.figures import COLOURS, GREY, short, svg
+from mastos.report.figures import COLOURS, GREY, svg
 from mastos.report.monitoring.words import Record
+from mastos.report.pages import short
 
 _COLUMNS, _PANEL = 4, (2.7, 1.95)
 _BLUE, _ALARM = COLOURS[:2]

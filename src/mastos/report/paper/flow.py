@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mastos.report.figures import GREY, picture, short
+from mastos.report.figures import GREY, picture
+from mastos.report.pages import short
 from mastos.report.paper.exhibits import Plot, Table
 from mastos.report.paper.facts import FEWEST_TO_NAME, Facts
 from mastos.report.wording import counted

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Bools, Floats, Ints
 from mastos.stats import sequential
@@ -58,7 +59,7 @@ def streams_of(cases: Cases) -> list[Stream]:
 
 
 def _normal_scores(values: Floats) -> Floats:
-    return special.ndtri(stats.rankdata(values) / (len(values) + 1))
+    return special.ndtri(scipy.stats.rankdata(values) / (len(values) + 1))
 
 
 def _rises(values: Floats | Bools, ranked: bool = False, or_falls: bool = False) -> Test:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-from scipy.stats import qmc
+import scipy
 
 from mastos.core.arrays import Array, Floats, Ints
 
@@ -43,7 +43,7 @@ def population(dimensions: int, count: int) -> Floats:
 
     Figures of a whole population are computed on these, so that they carry next to no error of simulation.
     """
-    return qmc.MultivariateNormalQMC(np.zeros(dimensions), rng=np.random.default_rng(0)).random(count)
+    return scipy.stats.qmc.MultivariateNormalQMC(np.zeros(dimensions), rng=np.random.default_rng(0)).random(count)
 
 
 def in_percent(shares: Iterable[float], names: Iterable[str] | None = None) -> str:

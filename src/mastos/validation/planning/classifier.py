@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from itertools import compress, permutations
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.cohort.settings import IN_A_SET
 from mastos.core.arrays import Floats, Ints
@@ -43,7 +44,7 @@ def _gap_for(auroc: float, shares: Floats, learnt: Floats) -> float:
             total += shares[other] / (1 - shares[own]) * auroc_value(is_first, scores)
         return total / len(shares) - auroc
 
-    return float(optimize.brentq(excess, of_two / 2, 2 * of_two, xtol=1e-4))
+    return float(scipy.optimize.brentq(excess, of_two / 2, 2 * of_two, xtol=1e-4))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Floats, Ints
 from mastos.core.errors import bad_input
@@ -115,4 +116,4 @@ def _error_for(icc_at: Callable[[float], float], icc: float, option: str) -> flo
         expected = f"an {option} between {max(worst, 0):.3f} and {best:.3f}, which the other figures allow"
         remedy = "Bias, the readers' own errors and a narrow spread of scores all limit the ICC. Correct one of them."
         raise bad_input(expected, f"{icc:g}", remedy)
-    return float(optimize.brentq(lambda error: icc_at(error) - icc, 0, _MOST_ERROR, xtol=1e-4))
+    return float(scipy.optimize.brentq(lambda error: icc_at(error) - icc, 0, _MOST_ERROR, xtol=1e-4))

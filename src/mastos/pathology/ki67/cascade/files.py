@@ -10,6 +10,7 @@ import torch
 
 from mastos.core.device import pick_device
 from mastos.core.files import read_json, write_json
+from mastos.core.progress import note
 from mastos.core.weights import read_weights, restore, weights_of, write_weights
 from mastos.pathology.ki67.cascade.classes import NucleusClassifier
 from mastos.pathology.ki67.cascade.detector import Cascade
@@ -89,4 +90,5 @@ def read_cascade(folder: Path) -> Cascade:
     """Return the stored cascade as a detector."""
     region, nuclei, classes = (part.read(folder) for part in PARTS)
     card = DetectorCard(**read_json(folder / _CARD))
+    note(f"Ki67 networks: PyTorch, on {pick_device()}.")
     return Cascade(region, nuclei, classes, card.thresholds, card.nucleus_um)

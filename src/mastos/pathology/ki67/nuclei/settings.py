@@ -12,6 +12,8 @@ class WindowSettings(Settings):
 
     size_um: float = Field(default=512, ge=128, le=2048)
     overlap_um: float = Field(default=75, ge=48)
+    sampling_margin: float | None = Field(default=None, gt=0, le=5)
+    """Count only until the global score is known within this many points. By default every window is counted."""
 
     @model_validator(mode="after")
     def _advances(self) -> Self:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import binomtest
 
 from mastos.core.arrays import Array, Bools, Floats, Ints
 from mastos.stats.intervals import LOGIT, Estimate, jackknife_of_sums
+from mastos.stats.proportions import exact_interval
 
 _REGION_SIDES_UM = (1000.0, 500.0, 250.0, 125.0, 62.5, 31.25)
 _FEWEST_REGIONS = 12
@@ -58,9 +58,9 @@ def percent_positive(xy: Floats, positive: Bools, slide: Array | None = None, by
             break
     # Never narrower than if the cells were independent, which matters at 0% and for a few cells.
     terms, cells = np.column_stack([weights * positive, weights]), round(weights.sum() ** 2 / (weights**2).sum())
-    alone = binomtest(round(cells * np.average(positive, weights=weights)), cells).proportion_ci()
+    hits = round(cells * np.average(positive, weights=weights))
     share = jackknife_of_sums(lambda sums: sums[:, 0] / sums[:, 1], terms, region).interval(LOGIT)
-    share = share.covering(alone.low, alone.high)
+    share = share.covering(*exact_interval(hits, cells - hits))
     return Estimate(100 * share.value, 100 * share.low, 100 * share.high)
 
 

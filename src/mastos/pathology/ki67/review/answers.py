@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mastos.core.files import read_json
 from mastos.pathology.ki67.counted import CELLS
+from mastos.report.scores import SAMPLED
 from mastos.report.wording import joined
 from mastos.study.store import OK, WITHHELD
 from mastos.view.journal import Event
@@ -37,4 +38,5 @@ def _of_a_slide(case: Case, picture: Picture, copies: Path, signs: list[Event]) 
         # Release 0.1.0 named the model only in a sign-off.
         models = [sign.facts["model"] for sign in signs if "account" not in sign.facts]
         answer = {"model": models[0] if models else "an earlier one", "status": OK}
-    return case.answer if answer["model"] == case.answer["model"] else answer
+    is_the_same = all(answer.get(column, "") == case.answer.get(column, "") for column in ("model", SAMPLED))
+    return case.answer if is_the_same else answer

@@ -15,6 +15,7 @@ from mastos.view.viewer import Facts
 
 # The centres of two nuclei lie at least this far apart. Another detector may miss a centre by more.
 TWO_CLICKS_UM, _TWO_DETECTORS_UM = 3.0, 5.0
+_WHY_NOT_ELSEWHERE = "Cells that are picked by hand would bias a random sample. Count the slide in full instead."
 
 
 def facts_of(edit: Correction, slide: ReviewedSlide, count: WeightedCount | None, aided: bool) -> tuple[Facts, str]:
@@ -40,6 +41,8 @@ def _added(edit: AddCell, slide: ReviewedSlide) -> Facts:
     x, y, apart = round(edit.x, 1), round(edit.y, 1), round(TWO_CLICKS_UM / slide.opened().mpp, 2)
     if not shapely.intersects_xy(slide.image, x, y):
         raise bad_input("a cell on the slide", "one beside it", "Click on the nucleus.")
+    if (sample := slide.model.sample) and not shapely.intersects_xy(sample.area, x, y):
+        raise bad_input("a cell in the sample's windows", "one outside them", _WHY_NOT_ELSEWHERE)
     in_region = bool(shapely.intersects_xy(slide.region, x, y))
     if not slide.counts_at(x, y, in_region):
         raise bad_input("a cell where cells count", "one in an area that is left out", "Add that region first, with A.")
@@ -68,6 +71,8 @@ def _drawn(edit: Area, slide: ReviewedSlide, proposes: bool) -> tuple[Facts, str
     opened = slide.opened()
     # Beyond a microarray's core lies another patient's.
     area = edit.within(opened.size, core_of(opened.slide, slide.row))
+    if edit.kind == "include" and (sample := slide.model.sample) and not (area := area & sample.area).area:
+        raise bad_input("a region in the sample's windows", "one outside them", _WHY_NOT_ELSEWHERE)
     facts = {"area": shapely.to_wkt(area, 2), "size": opened.size}
     if edit.kind != "include" or not proposes:
         return facts, ""

@@ -17,7 +17,7 @@ _STYLES |= {"include": {"colour": GREEN, "dash": [8, 5]}, "check": {"label": "ch
 def regions(slide: ReviewedSlide) -> Layer:
     """Return what lies outside the row's region, the reviewer's own areas, and the fields of a weighted count."""
     outside = slide.image - slide.region - slide.drawn("include")
-    shapes = [shape(outside, colour="#666", wash="#8888", label="outside the region")] if outside.area else []
+    shapes = [shape(outside, colour="#666", wash="#8888", label=slide.uncounted)] if outside.area else []
     shapes += [shape(event.area, **_STYLES[event.kind]) for event in slide.areas]
     for name, cells in slide.cells_by_field().items():
         shapes.append(shape(shapely.MultiPoint(cells.xy).convex_hull.buffer(12 / slide.opened().mpp, 4), label=name))

@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from mastos.pathology.ki67.nuclei.pictures import draw_cells, draw_hot_spot
+from mastos.pathology.ki67.drawing import draw_cells, draw_hot_spot
 from mastos.pathology.ki67.nuclei.statistics import HotSpot
 from mastos.pathology.ki67.review.slides import ReviewedSlide
 from mastos.pathology.slides.pictures import BLACK, GREEN, LEFT_OUT_COLOURS
@@ -24,7 +24,7 @@ def figures_of(state: ReviewedSlide, spot: HotSpot | None, synthetic: bool) -> d
     for name, mask in state.quality.left_out.items() if state.quality else ():
         whole.outline(mask, state.before.counted.facts["downsample"], LEFT_OUT_COLOURS[name], name, wash=70)
     for name, area, colour, wash in (
-        ("outside the region", state.image - state.counted_area(state.region) - excluded, _GREY, 130),
+        (state.uncounted, state.image - state.counted_area(state.region) - excluded, _GREY, 130),
         ("excluded", excluded, BLACK, 90),
         ("added", state.drawn("include") - excluded, GREEN, 0),
     ):

@@ -34,6 +34,8 @@ def read_corrected(path: Path, reviewed: ReviewedSlide) -> tuple[BaseGeometry, l
     allowed = (reviewed.region | reviewed.drawn("include")).buffer(2)
     if outside := int((~shapely.intersects_xy(allowed, marks.cells[marks.cells.judged].xy)).sum()):
         remedy = "Remove them, or first add their area in `mastos view`."
+        if reviewed.model.sample:
+            raise bad_input("cells within the sample's windows", f"{outside} outside them", "Remove those.", path)
         raise bad_input("cells within the row's region", f"{outside} outside it", remedy, path)
     return marks.counted, cells, _taken_out(path, slide, reviewed.model, marks.tumour)
 

@@ -54,6 +54,8 @@ class Version:
 
     @cached_property
     def _spot(self) -> HotSpot | None:
+        if self.counted.sample:
+            return None
         cells = self.counted.cells
         return hot_spot(cells.xy.astype(float) * self.counted.facts["mpp"], cells.positive, self.hot_spot_cells)
 
@@ -91,8 +93,14 @@ class ReviewedSlide(Corrected):
 
     @cached_property
     def region(self) -> BaseGeometry:
-        """What the model was given to count."""
-        return read_region(Path(self.row["region"]), self.opened().slide) if self.row.get("region") else self.image
+        """What the model was given to count, or as much of that as its sample holds."""
+        given = read_region(Path(self.row["region"]), self.opened().slide) if self.row.get("region") else self.image
+        return given & self.model.sample.area if self.model.sample else given
+
+    @property
+    def uncounted(self) -> str:
+        """What pictures call the rest of the image."""
+        return "not in the sample" if self.model.sample else "outside the region"
 
     @property
     def described(self) -> dict[str, Any]:

@@ -40,6 +40,7 @@ from mastos.view.viewer import Facts, Viewer
 
 _ONLY_AIDED, _ONLY_UNAIDED = ("control", "overrule", "check"), ("shares",)
 _EARLIER_MODEL = "These are an earlier model's cells, which this review was begun on."
+_EARLIER_SAMPLE = "This review was begun on an earlier sample. To review today's count, predict into another folder."
 
 
 class Ki67Viewer(Viewer[OpenSlide]):
@@ -176,7 +177,8 @@ class Ki67Viewer(Viewer[OpenSlide]):
         earlier = {} if answer["status"] == WITHHELD else self._scores(*before)
         scores = self._scores(*after) if is_overruled or is_settled(answer, before, after) else {}
         account = assisted_account(answer, earlier, scores, is_overruled)
-        return earlier, scores, account.adding({}, "" if answer is case.answer else _EARLIER_MODEL)
+        outdated = _EARLIER_SAMPLE if answer["model"] == case.answer["model"] else _EARLIER_MODEL
+        return earlier, scores, account.adding({}, "" if answer is case.answer else outdated)
 
     def account(self, case: Case) -> Account:
         if self.reviewer.aided:

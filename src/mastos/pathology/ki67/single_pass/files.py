@@ -7,6 +7,7 @@ from mastos.core import compute
 from mastos.core.arrays import Array, Floats
 from mastos.core.files import read_json, write_json
 from mastos.core.graphs import Graph
+from mastos.core.progress import note
 from mastos.core.weights import read_weights, restore, weights_of, write_weights
 from mastos.pathology.ki67.nuclei.patches import Patch, usual_nucleus_um
 from mastos.pathology.ki67.nuclei.settings import DetectorCard
@@ -41,7 +42,12 @@ def read_detector(folder: Path) -> SinglePassDetector:
     card, graph = read_json(folder / _CARD), folder / _GRAPH
     # int8's rounding is part of the counts that the gate judged, and a GPU would count without it.
     on_the_cpu = card.get("precision") == "int8" or not compute.gpus()
-    logits = Graph(graph.read_bytes()) if graph.exists() and on_the_cpu else in_pytorch(folder)
+    logits: Callable[[Array], Floats]
+    if graph.exists() and on_the_cpu:
+        logits = Graph(graph.read_bytes())
+        note(f"Ki67 network: ONNX Runtime in {card.get('precision', 'fp32')}, on the CPU.")
+    else:
+        logits = in_pytorch(folder)
     fitted, mpp = DetectorCard(**card), SinglePassSettings(mpp=card["mpp"]).mpp
     return SinglePassDetector(logits, mpp, fitted.thresholds, card["within_tumour"], fitted.nucleus_um)
 
@@ -56,4 +62,5 @@ def in_pytorch(folder: Path) -> Callable[[Array], Floats]:
 
     network = SinglePass(pyramid_backbone(read_json(folder / _CARD)))
     restore(network, read_weights(folder / _WEIGHTS))
+    note(f"Ki67 network: PyTorch, on {pick_device()}.")
     return InPyTorch(network.eval().to(pick_device(), memory_format=torch.channels_last))  # type: ignore[call-overload]

@@ -20,6 +20,8 @@ Feature = dict[str, Any]
 Kind = Literal["annotation", "detection", "tile"]
 
 HOT_SPOT, HOT_SPOT_SCORE = "Hot spot", "Ki67 %"
+SAMPLE, SAMPLE_SHARE = "Sample", "Share of the windows"
+_OWN_MARKS = {HOT_SPOT: HOT_SPOT_SCORE, SAMPLE: SAMPLE_SHARE}
 _CORE_KINDS = ("tmaCore", "tma_core", "TMACoreObject")
 # QuPath rejects a whole file if one of its classes has no colour. These are from Okabe and Ito's palette.
 _COLOURS = {
@@ -30,6 +32,7 @@ _COLOURS = {
     "Immune cells": (204, 121, 167),
     REGION: (86, 180, 233),
     HOT_SPOT: (0, 0, 0),
+    SAMPLE: (0, 0, 0),
 }
 # Where other programs put an object's class.
 _CLASS_KEYS = ("classification", "class", "class_name", "className", "label", "category")
@@ -103,8 +106,8 @@ def _add(drawing: Drawing, entry: Feature, path: Path) -> None:
     stated = next((properties[key] for key in _CLASS_KEYS if properties.get(key) is not None), "")
     stated = stated.get("name") or ": ".join(stated.get("names", [])) if isinstance(stated, dict) else str(stated)
     own_name = str(properties.get("name") or "")
-    # Mastos's own mark of where the score was highest says nothing about what the tissue is.
-    if plain_kind == "root" or (stated == HOT_SPOT and HOT_SPOT_SCORE in str(properties.get("measurements"))):
+    # Mastos's own marks of where the score was highest, or was counted, say nothing about what the tissue is.
+    if plain_kind == "root" or (stated in _OWN_MARKS and _OWN_MARKS[stated] in str(properties.get("measurements"))):
         return
     geometry = shape(entry.get("geometry", entry))
     if kind in _CORE_KINDS:

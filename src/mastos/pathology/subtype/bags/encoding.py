@@ -14,7 +14,7 @@ from mastos.core import compute, job
 from mastos.core.arrays import Array, Bools, Floats, Ints
 from mastos.core.bundle import reading, require_answer
 from mastos.core.errors import InputError, Problem, UnloadableModelError, bad_input
-from mastos.core.progress import progress
+from mastos.core.progress import note, progress
 from mastos.core.workers import prefetched
 from mastos.pathology.slides.artefacts import BLUR
 from mastos.pathology.slides.colour import WHITE
@@ -100,10 +100,13 @@ class TileEncoder(Protocol):
 
 def _make_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
     if card.graph_sha256 and (card.precision == "int8" or not compute.gpus()):
+        note(f"Encoder: ONNX Runtime in {card.precision}, on the CPU.")
         return GraphEncoder(card, folder)
     from mastos.pathology.subtype.bags.encoder import Encoder
 
-    return Encoder(card, folder)
+    encoder = Encoder(card, folder)
+    note(f"Encoder: PyTorch, on {encoder.device}.")
+    return encoder
 
 
 def _load_encoder(card: EncoderCard, folder: Path) -> TileEncoder:
@@ -142,6 +145,7 @@ def encode_slide(given: SlideInput, recipe: SlideRecipe, out: Destination) -> bo
         known = _Known(_earlier_features(out.earlier, slide, tiles, recipe), _features_in(out.smaller, slide, tiles))
         order = even_order(tiles) if settings.budget else np.arange(len(tiles.corners))
         features = _features(slide, tiles, order, tissue.glass, recipe, out.journal, known)
+        slide.note_reader()
         numbers = order[: len(features)]
         tried, read, blurred = tiles[numbers], ~np.isnan(features[:, 0]), np.isinf(features[:, 0])
         tissue = tissue.without({BLUR: tissue.mask & tiles[_as_nearest(tiles, tried, blurred)].on(overview)})

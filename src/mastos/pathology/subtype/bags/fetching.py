@@ -46,6 +46,8 @@ def probe_tiles(count: int, height: int, width: int, seed: int) -> Array:
 _KEPT_CONFIG = ("input_size", "fixed_input_size", "interpolation", "mean", "std")
 _LEAST_COSINE = {"fp32": 0.99999, "int8": 0.99}
 _RANGE_PROBES = 24
+# Enough for a ViT-B. A graph is a second copy of the weights in each bundle, and larger ones are run on GPUs.
+_MOST_TRANSFORMER_WEIGHTS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def fetch_encoder(settings: EncoderSettings, root: Path, folder: Path) -> Encode
         raise bad_input(f"a network that takes {size[0]} px", found, "Correct its recipe or options.") from None
     folder.mkdir(parents=True, exist_ok=True)
     write_weights(folder / WEIGHTS_FILE, loaded.weights)
-    if graph := _graph(network, size, settings.precision) if is_timm else None:
+    if graph := _graph(network, size, settings.precision):
         (folder / GRAPH_FILE).write_bytes(graph)
     elif settings.precision == "int8":
         found = f"{settings.title}, which is not convolutional or whose features would change too much"
@@ -165,20 +167,29 @@ class _FromBytes(torch.nn.Module):
 
 
 def _graph(network: _FromBytes, size: tuple[int, int], precision: Precision) -> bytes | None:
-    """None for a transformer, which gains little by it, and for a network that its graph does not reproduce."""
+    """Return the network as a graph, or None if it is too large for one, or if the graph does not reproduce it."""
     sizes = [(values.ndim == 4, values.numel()) for values in network.parameters()]
-    if sum(count for convolves, count in sizes if convolves) < sum(count for _, count in sizes) / 2:
+    weights = sum(count for _, count in sizes)
+    is_transformer = sum(count for convolves, count in sizes if convolves) < weights / 2
+    # In int8, a few outlying activations cost a transformer its features.
+    if is_transformer and (precision == "int8" or weights > _MOST_TRANSFORMER_WEIGHTS):
         return None
     probes = probe_tiles(3, *size, seed=0)
+    with torch.inference_mode():
+        expected = network(torch.from_numpy(probes)).numpy()
     try:
         graph = exported(network, probes[:1], free_axes=[0])
     except RuntimeError:
         return None
     if precision == "int8":
         graph = quantised(graph, probe_tiles(_RANGE_PROBES, *size, seed=1)[:, None])
-    with torch.inference_mode():
-        expected = network(torch.from_numpy(probes)).numpy()
-    return graph if cosines(Graph(graph)(probes), expected).min() >= _LEAST_COSINE[precision] else None
+    try:
+        found = Graph(graph)(probes)
+    except MemoryError:
+        raise
+    except Exception:  # noqa: BLE001 (ONNX Runtime's errors share no class, and tracing may have fixed the batch)
+        return None
+    return graph if cosines(found, expected).min() >= _LEAST_COSINE[precision] else None
 
 
 def cosines(first: Floats, second: Floats) -> Floats:

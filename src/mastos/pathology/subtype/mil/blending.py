@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mastos.core.arrays import Floats, Ints
 from mastos.stats.recalibration import Calibration, calibrate_balanced
@@ -51,7 +52,7 @@ def fit_blend(logits: Floats, labels: Ints, prior: Floats | None = None) -> Blen
         return penalty - (truth * log_p).sum(), np.r_[slopes, error.sum(axis=0) + pulls[2]]
 
     bounds = [(-12, 12)] * (count + classes)
-    fitted = optimize.minimize(loss, np.zeros(count + classes), jac=True, bounds=bounds, method="L-BFGS-B").x
+    fitted = scipy.optimize.minimize(loss, np.zeros(count + classes), jac=True, bounds=bounds, method="L-BFGS-B").x
     intercepts = class_shares - class_shares.mean() + fitted[count:]
     weights = np.exp(fitted[:count]) * usual
     return Blend(tuple(weights.tolist()), Calibration((1.0,) * classes, tuple(intercepts.tolist())))

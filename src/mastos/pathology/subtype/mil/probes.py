@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from scipy import linalg
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from mastos.core.arrays import Floats, Ints
@@ -67,6 +66,8 @@ class Probe(Aggregator):
 
     def _regress(self, summaries: Tensor, axes: Tensor, samples: Samples, rows: Ints, c: float) -> None:
         """Set `classify` to the regression on the cases' summaries along these axes, as if the classes were even."""
+        from sklearn.linear_model import LogisticRegression
+
         count, labels, weights = self.class_count, samples.bags.labels[rows], _case_weights(samples, rows)
         values = summaries.double().numpy()
         # Half a case of each class at the centre keeps the fit defined where a class is missing from these folds.

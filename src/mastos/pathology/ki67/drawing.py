@@ -9,6 +9,7 @@ from mastos.pathology.ki67.nuclei.pieces import Piece
 from mastos.pathology.ki67.nuclei.statistics import HotSpot, Squares
 from mastos.pathology.slides.pictures import BLACK, BLUE, GREEN, VERMILION, Canvas
 from mastos.pathology.slides.tiles import Tiles
+from mastos.report.scores import percent
 
 _MOST_DOTS = 150_000
 
@@ -38,14 +39,14 @@ def draw_hot_spot(canvas: Canvas, spot: HotSpot | None) -> None:
         for width, colour in ((4, (255, 255, 255)), (2, BLACK)):
             reach = max(radius, 5) + width / 2
             canvas.draw.ellipse((x - reach, y - reach, x + reach, y + reach), outline=colour, width=width)
-        canvas.explain(f"hot spot {spot.score:.1f}%", BLACK)
+        canvas.explain(f"hot spot {percent(spot.score)}", BLACK)
 
 
 def draw_pieces(canvas: Canvas, pieces: list[Piece]) -> None:
     """Write its own score on each piece of tissue, if there are several."""
     font = ImageFont.load_default(16)
     for piece in pieces if len(pieces) > 1 else []:
-        place, score = (piece.x * canvas.zoom, piece.y * canvas.zoom), f"{piece.score:.1f}%"
+        place, score = (piece.x * canvas.zoom, piece.y * canvas.zoom), percent(piece.score)
         canvas.draw.text(place, score, "black", font, "mm", stroke_width=3, stroke_fill="white")
 
 
