@@ -44,12 +44,12 @@ def small(folder: Path) -> pd.DataFrame:
 
 def with_mastos(table: Path) -> None:
     from mastos.cohort.files import with_hashes
-    from mastos.core.process import collect_old_objects_rarely
+    from mastos.core.process import tune_process
     from mastos.mammography.extraction import LesionExtractor
     from mastos.mammography.settings import LesionSettings
     from mastos.study.store import CaseStore
 
-    collect_old_objects_rarely()
+    tune_process()
     rows = with_hashes(pd.read_csv(table), ("file", "mask"))
     result = (
         CaseStore(table.with_suffix(".lesions"), LesionExtractor(LesionSettings(margin=False), None)).fill(rows).table

@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+import SimpleITK
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from scipy import ndimage
 
 from mastos.core.errors import InputError
+from mastos.core.raster import filled
 from mastos.mammography.images.mammogram import Mammogram
 from mastos.mammography.lesions.patch import cut_patch, perturb
 from mastos.mammography.lesions.segmentation import grow_region, segment
@@ -73,6 +77,32 @@ def test_a_patch_has_square_pixels_and_the_lesions_true_size(steps):
     assert [patch.mask.any(axis=axis).sum() * 0.2 for axis in (1, 0)] == pytest.approx([10, 14], abs=0.45)
     low, high = np.percentile(mass(0.05)[0][100:700, 140:820], [1, 99])
     assert patch.pixels[patch.mask].mean() == pytest.approx((image[mask].mean() - low) / (high - low), abs=0.01)
+
+
+@pytest.mark.parametrize("spacing", [(0.05, 0.05), (0.07, 0.15), (0.18, 0.3), (0.45, 0.45)])
+def test_a_patch_is_that_of_monai_and_itk_with_which_released_models_were_trained(spacing):
+    from monai.transforms import GaussianSmooth
+
+    def by_itk(values, interpolator):
+        (source := SimpleITK.GetImageFromArray(values.astype(float))).SetSpacing(spacing[::-1])
+        origin = ((np.array(values.shape) - 1) * spacing - (size - 1) * 0.2) / 2
+        grid = {"outputOrigin": origin[::-1].tolist(), "outputSpacing": (0.2, 0.2), "interpolator": interpolator}
+        resampled = SimpleITK.Resample(source, size[::-1].tolist(), useNearestNeighborExtrapolator=True, **grid)
+        return SimpleITK.GetArrayFromImage(resampled)
+
+    image = np.random.default_rng(0).random((61, 47), np.float32)
+    mask = ndimage.gaussian_filter(image, 2) > 0.5
+    patch = cut_patch(mammogram(image, spacing), mask, 0.2)
+    size, blur = np.array(patch.mask.shape), np.maximum((0.2 / np.array(spacing) - 1) / 2, 0.01)
+    smoothed = np.asarray(GaussianSmooth(blur.tolist())(np.pad(image, 9, "edge")[None]))[0, 9:-9, 9:-9]
+    low, high = np.percentile(expected := by_itk(smoothed, SimpleITK.sitkBSpline), [1, 99])
+    assert np.abs(patch.pixels - (expected - low) / (high - low)).max() < 1e-5
+    assert np.array_equal(patch.mask, by_itk(mask, SimpleITK.sitkLinear).round(6) >= 0.5)
+
+
+@given(hnp.arrays(bool, hnp.array_shapes(min_dims=2, max_dims=2, max_side=12)))
+def test_holes_are_filled_as_by_scipy(mask):
+    assert np.array_equal(filled(mask), ndimage.binary_fill_holes(mask))
 
 
 def test_detail_finer_than_the_new_pixels_does_not_alias():

@@ -24,7 +24,7 @@ from mastos.cli import (
 )
 from mastos.cli.arguments import BAD_INPUT, MACHINE_FAULT
 from mastos.core.errors import InputError, MachineError
-from mastos.core.process import collect_old_objects_rarely, disable_telemetry
+from mastos.core.process import disable_telemetry, tune_process
 
 app = typer.Typer(
     help="Train breast-imaging models on your own cohorts, and promote them only on external evidence.",
@@ -78,7 +78,7 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     disable_telemetry()
-    collect_old_objects_rarely()
+    tune_process()
 
 
 def main(arguments: list[str] | None = None) -> None:

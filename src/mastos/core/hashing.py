@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from mastos.core.files import read_json, write_json
 
 # A file written again within its file system's clock tick keeps its time stamps.
 _SETTLING_NS = 2_000_000_000
+_FILES_AT_ONCE = 4
 
 
 def hash_file(path: Path) -> str:
@@ -26,12 +28,13 @@ def hash_value(value: Any) -> str:
 def hash_files(paths: list[Path], memo: Path | None = None) -> list[str]:
     """Hash files. With a `memo`, read only those whose size or time stamps changed since the last call."""
     known = read_json(memo) if memo and memo.exists() else {}
-    seen: dict[str, list[Any]] = {}
-    for path in paths:
-        status = path.stat()
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        entry = seen.get(str(path)) or known.get(str(path))
-        seen[str(path)] = entry if entry and entry[1:] == stamp else [hash_file(path), *stamp]
+    statuses = {str(path): path.stat() for path in paths}
+    stamps = {name: [own.st_size, own.st_mtime_ns, own.st_ctime_ns] for name, own in statuses.items()}
+    changed = [name for name, stamp in stamps.items() if known.get(name, [])[1:] != stamp]
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        hashes = (pool.map if len(changed) > 1 else map)(hash_file, map(Path, changed))
+        fresh = {name: [sha256, *stamps[name]] for name, sha256 in zip(changed, hashes, strict=True)}
+    seen = {name: fresh.get(name) or known[name] for name in stamps}
     settled = {name: entry for name, entry in seen.items() if time.time_ns() - entry[3] > _SETTLING_NS}
     if memo and any(known.get(name) != entry for name, entry in settled.items()):
         write_json(memo, known | settled)

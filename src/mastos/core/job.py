@@ -19,7 +19,7 @@ from mastos.core import compute
 from mastos.core.checkpoints import kept_in
 from mastos.core.errors import MachineError, is_out_of_memory
 from mastos.core.hashing import hash_value
-from mastos.core.process import collect_old_objects_rarely, disable_telemetry
+from mastos.core.process import disable_telemetry, tune_process
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Job:
         with _ONE_AT_A_TIME, ExitStack() as stack:
             if self.is_for_a_worker:
                 disable_telemetry()
-                collect_old_objects_rarely()
+                tune_process()
                 compute.adopt(self.settings)
                 stack.enter_context(chdir(self.working_folder))
             place = stack.enter_context(kept_in(self.checkpoint_folder and self.checkpoint_folder / str(position)))

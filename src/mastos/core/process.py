@@ -16,6 +16,7 @@ _OFF = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def disable_telemetry() -> None:
@@ -25,14 +26,25 @@ def disable_telemetry() -> None:
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
 
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 def release_free_memory() -> None:
     """Give freed memory back to the system. glibc keeps it, so that a loop over large arrays would slowly grow."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
 
 
 @cache
-def collect_old_objects_rarely() -> None:
-    """Make garbage collections rare, since PyTorch, MONAI and MLflow bring a million lasting objects."""
+def tune_process() -> None:
+    """Set up a process that is Mastos's own, such as a command or a worker. Call it before NumPy's import."""
+    # PyTorch, MONAI and MLflow bring a million lasting objects, which each full collection would go through.
     gc.set_threshold(20_000, 20, 100)
     atexit.register(gc.freeze)
+    # OpenBLAS's threads, one for each core, would spin while others have work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Otherwise the arrays of each image go back to the system, and are asked for again, page by page.
+    if glibc := _glibc():
+        glibc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        glibc.mallopt(_M_TRIM_THRESHOLD, 2**27)

@@ -3,7 +3,7 @@
 import errno
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -146,6 +146,20 @@ def read_itk_layers(path: Path, most: int, as_slices: bool = False) -> tuple[Ras
         placement=Placement(origin[:3], direction[:3, [y, x]].T),
     )
     return raster, {name: image.GetMetaData(name) for name in image.GetMetaDataKeys()}
+
+
+def extent_of(mask: Bools, margins: Sequence[int] = (0, 0)) -> tuple[slice, ...]:
+    """Return the rows and columns of the box around a mask that is not empty, with margins as far as they fit."""
+    marked = (np.flatnonzero(mask.any(axis=other)) for other in (1, 0))
+    return tuple(slice(max(own[0] - by, 0), own[-1] + 1 + by) for own, by in zip(marked, margins, strict=True))
+
+
+def filled(mask: Bools) -> Bools:
+    """Return the mask without its holes, as `ndimage.binary_fill_holes` does, but in one pass."""
+    from scipy import ndimage
+
+    pieces = ndimage.label(np.pad(~mask, 1, constant_values=True))[0]
+    return pieces[1:-1, 1:-1] != pieces[0, 0]
 
 
 def outline(mask: Bools, pixel: float = 1) -> Any:

@@ -30,7 +30,7 @@ from mastos.study.store import OK, WITHHELD, Entry, Extractor, Inputs, Row
 Features = list[dict[str, Any]]
 """A lesion's features: those of its mask, and then those of each perturbation of it."""
 
-# A new process takes as long to import MONAI as it needs for this many small mammograms, or bytes.
+# A new process takes as long to start as it needs for this many small mammograms, or bytes.
 _IMAGES_A_WORKER, _BYTES_A_WORKER = 25, 20e6
 _CHECKS_VERSION = 4
 """Raise it when a file that was measured would now be read otherwise, refused, withheld or flagged."""

@@ -55,4 +55,5 @@ class Film(TiledImage):
         left, top, right, bottom = box
         greys = np.asarray(in_window(self.greys.crop(box), window)) / np.float32(255)
         patch = Patch(greys, mask[top:bottom, left:right], self.spacing_mm[1])
-        return draw_overlay(patch.blanked() if self.has_burned_in_text else patch, stretch=False, side_px=side_px)
+        shown = patch.blanked() if self.has_burned_in_text else patch
+        return draw_overlay(shown, stretch=False, side_px=side_px).convert("RGB")

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 
 from mastos.core.arrays import Bools, Floats
-from mastos.core.raster import Spacing
+from mastos.core.raster import Spacing, filled
 
 # The breast is found on pixels of 1 mm, so lengths here are in both.
 _FLAT_OVER_MM, _FLAT_WITHIN = 7, 0.015
@@ -68,7 +68,7 @@ def _above(level: Floats, air: Bools) -> Bools | None:
     sizes = np.bincount(cores.ravel())[1:]
     core = np.isin(cores, 1 + np.flatnonzero(sizes >= sizes.max() / 2))
     body = ndimage.distance_transform_edt(~core) <= _THINNEST_MM / 2 + _SKIN_MARGIN_MM
-    return ndimage.binary_fill_holes(body) if body.sum() >= _SMALLEST_MM2 else None
+    return filled(body) if body.sum() >= _SMALLEST_MM2 else None
 
 
 def _depth(solid: Bools) -> Floats:

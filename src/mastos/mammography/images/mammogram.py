@@ -56,13 +56,13 @@ def read_mammogram(path: Path, spacing_mm: Spacing | None = None) -> Mammogram:
         if np.ptp(pixels[..., :3], axis=2).max() > _JPEG_CHROMA_NOISE:
             raise bad_input("a grey image", "colour", "Export the mammogram without colour or markings.", path)
         pixels = pixels[..., 1]
-    pixels = pixels.astype(np.float32)
-    low, high = pixels.min(), pixels.max()
+    low, high = np.float32(pixels.min()), np.float32(pixels.max())
     if not np.isfinite(high - low) or low == high:
         found = "one grey level" if low == high else "pixels that are not numbers"
         raise bad_input("a mammogram", found, "Export it again.", path)
     black = float(min(-low / (high - low), 0))
-    return Mammogram((pixels - low) / (high - low), _scale(path, raster, spacing_mm), raster, black)
+    levels = np.subtract(pixels, low, dtype=np.float32)
+    return Mammogram(np.divide(levels, high - low, out=levels), _scale(path, raster, spacing_mm), raster, black)
 
 
 def _scale(path: Path, raster: Raster, stated: Spacing | None) -> Spacing:

@@ -9,6 +9,7 @@ from radiomics.featureextractor import RadiomicsFeatureExtractor
 from scipy import ndimage
 
 from mastos.core.arrays import Array
+from mastos.core.raster import extent_of
 from mastos.mammography.lesions.patch import Patch
 from mastos.mammography.settings import RadiomicsSettings
 
@@ -22,7 +23,9 @@ logging.getLogger("radiomics").setLevel(logging.ERROR)
 
 def radiomics_features(patch: Patch, settings: RadiomicsSettings) -> dict[str, float]:
     """Return PyRadiomics' 102 features of the lesion, and 372 more with wavelets."""
-    image, mask = (_one_slice(values, patch.pixel_mm) for values in (patch.pixels, patch.mask.astype("uint8")))
+    # Only wavelets read the pixels around the lesion.
+    part = (slice(None),) if settings.wavelets else extent_of(patch.mask, (1, 1))
+    image, mask = (_one_slice(values[part], patch.pixel_mm) for values in (patch.pixels, patch.mask.astype("uint8")))
     return run_pyradiomics(image, mask, wavelets=settings.wavelets, binCount=settings.bins)
 
 

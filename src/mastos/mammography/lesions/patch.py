@@ -9,7 +9,7 @@ from scipy import ndimage, special
 
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import bad_input
-from mastos.core.raster import MOST_PIXELS, Spacing
+from mastos.core.raster import MOST_PIXELS, Spacing, extent_of
 from mastos.mammography.images.mammogram import Mammogram
 
 _CONTEXT_MM = 10.0
@@ -63,9 +63,7 @@ def cut_patch(image: Mammogram, mask: Bools, pixel_mm: float) -> Patch:
 
 def _around(mask: Bools, spacing: Spacing, margin_mm: float) -> tuple[slice, ...]:
     """Return the rows and columns of a mask's box with a margin, as far as the image reaches."""
-    marked = (np.flatnonzero(mask.any(axis=other)) for other in (1, 0))
-    margins = np.ceil(margin_mm / np.array(spacing)).astype(int)
-    return tuple(slice(max(own[0] - by, 0), own[-1] + 1 + by) for own, by in zip(marked, margins, strict=True))
+    return extent_of(mask, np.ceil(margin_mm / np.array(spacing)).astype(int).tolist())
 
 
 def _gaussian(sigma: float) -> Floats:
@@ -90,6 +88,7 @@ def _is_measurable(mask: Bools) -> bool:
 
 
 def _resample(values: Array, spacing: Spacing, pixel_mm: float, size: Array, interpolator: int) -> Floats:
+    """Return the values on the new grid. Where it is the old one, ITK's last digits decide ties between grey bins."""
     source = SimpleITK.GetImageFromArray(values.astype(np.float64))
     source.SetSpacing(spacing[::-1])
     # The two grids share their centre, so a mirrored breast gives a mirrored patch.

@@ -11,7 +11,7 @@ from skimage.transform import resize
 
 from mastos.core.arrays import Bools, Floats
 from mastos.core.errors import bad_input
-from mastos.core.raster import Spacing
+from mastos.core.raster import Spacing, extent_of, filled
 from mastos.mammography.images.mammogram import Mammogram
 from mastos.mammography.lesions.contour import trace_contour
 from mastos.mammography.settings import SegmentationSettings
@@ -79,7 +79,7 @@ def _marked(
 
 def without_strays(mask: Bools, spacing: Spacing) -> Bools:
     """Drop the tiny, distant specks that a slip of the brush leaves. One would stretch the lesion to itself."""
-    (extent,) = ndimage.find_objects(mask.astype(np.uint8))
+    extent = extent_of(mask)
     parts, count = ndimage.label(mask[extent], np.ones((3, 3)))
     if count == 1:
         return mask
@@ -136,7 +136,7 @@ def _grow_in(crop: Floats, spacing: Spacing, start: tuple[int, int] | None, max_
     image = ndimage.gaussian_filter(resize(crop, shape, anti_aliasing=True), 1)
     image = (image - image.min()) / np.ptp(image)
     row, column = np.divide(start, crop.shape) * shape if start else np.divide(shape, 2)
-    region = ndimage.binary_fill_holes(grow_region(image, (int(row), int(column)), max_diff))
+    region = filled(grow_region(image, (int(row), int(column)), max_diff))
     return resize(region.astype(float), crop.shape, order=1) >= 0.5
 
 

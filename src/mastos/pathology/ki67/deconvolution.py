@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from mastos.core.arrays import Array, Floats
+from mastos.core.raster import filled
 from mastos.pathology.ki67.nuclei.cells import Cells, Found, Kind
 from mastos.pathology.ki67.nuclei.outlines import split_touching
 from mastos.pathology.ki67.settings import DeconvolutionSettings
@@ -33,7 +34,7 @@ class Deconvolution:
         rounded = (ndimage.gaussian_laplace(stain, _SMOOTHING_UM / self.mpp) < 0) | (stain > 2 * _DARKEST_BACKGROUND)
         mask = rounded & (stain - background > self.settings.nucleus_threshold)
         # A nucleus may be pale in its middle. A larger hole is tissue within a dark rim, such as a bubble's.
-        holes = ndimage.label(ndimage.binary_fill_holes(mask) & ~mask)[0]
+        holes = ndimage.label(filled(mask) & ~mask)[0]
         mask |= (holes > 0) & (np.bincount(holes.ravel()) * self.mpp**2 <= self.settings.max_area_um2)[holes]
         labels = split_touching(mask, self.mpp)
         (y, x), nucleus = np.nonzero(labels), labels[labels > 0]

@@ -17,6 +17,7 @@ from scipy.ndimage import grey_closing, grey_opening
 
 from mastos.core.arrays import Array, Bools, Floats
 from mastos.core.errors import bad_input
+from mastos.core.raster import filled
 from mastos.pathology.slides.artefacts import FRAME, PEN, find_artefacts
 from mastos.pathology.slides.colour import WHITE, bare_glass, between_cells, corner_light, is_white, white_balance
 from mastos.pathology.slides.ink import crumbs_of, plain_pen
@@ -124,7 +125,7 @@ def _stained(blank: Tissue, found: Mapping[str, Bools], eosin: bool) -> Tissue:
     # Ink lies on the coverslip, out of focus, and scatters a faint blue far around it.
     stained &= ~(eosin & ndimage.maximum_filter(ink, across(1000, mpp)) & (most < 0.05) & (red >= green - 0.004))
     mask = grey_closing(stained & ~marks, across(24, mpp))
-    mask |= _small(ndimage.binary_fill_holes(mask) & ~mask, _LARGEST_FILLED_HOLE_UM2 / mpp**2)
+    mask |= _small(filled(mask) & ~mask, _LARGEST_FILLED_HOLE_UM2 / mpp**2)
     mask &= ~marks
     # What is left of its rim is thinner than tissue.
     mask &= ~ndimage.maximum_filter(ink, across(200, mpp)) | grey_opening(mask, across(88, mpp))

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import shapely
-from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from mastos.core.errors import bad_input
-from mastos.core.raster import outline
+from mastos.core.raster import filled, outline
 from mastos.pathology.ki67.counted import Counted, read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
 from mastos.pathology.ki67.nuclei.annotations import LARGEST_FIELD_MM2
@@ -115,7 +114,7 @@ class ReviewedSlide(Corrected):
         pieces, pixel = numbered(sections(self.quality, self.model.facts["mpp"])), self.quality.downsample
         if not (number := Cells.of([(x, y)], [0]).on(pieces, pixel)[0]):
             raise bad_input("a piece of tissue", "glass", "Click on the control.")
-        return outline(ndimage.binary_fill_holes(pieces == number) & np.isin(pieces, (0, number)), pixel)
+        return outline(filled(pieces == number) & np.isin(pieces, (0, number)), pixel)
 
     def proposed_in(self, area: BaseGeometry) -> Cells:
         """Return the nuclei that colour deconvolution finds in an area, where the model saw no tumour."""
