@@ -37,9 +37,10 @@ lint: install
 # Prints the ratios in docs/benchmarks.md. It goes on past a missed target.
 bench: install
 	@work=$$(mktemp -d); missed=0; cd benchmarks; \
-	for run in encode_speed tile_budget gpu_speed int8_effect mil_speed clam_speed radiomics_speed scaling view_speed \
+	for run in encode_speed transformer_speed tile_budget gpu_speed int8_effect mil_speed clam_speed \
+		radiomics_speed scaling view_speed commands \
 		"ki67_bcdata --work $$work" "ki67_slides $$work/bcdata/outputs/ki67/model" \
-		"slide_checks $$work/bcdata/outputs/ki67/model"; do \
+		"ki67_sampling $$work/bcdata/outputs/ki67/model" "slide_checks $$work/bcdata/outputs/ki67/model"; do \
 		echo "== $$run"; "$(BIN)/python" -m $$run || missed=1; \
 	done; rm -r "$$work"; exit $$missed
 

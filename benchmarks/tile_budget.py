@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from assembled import write_he_slide
 from common import against, arguments, measured, reference
+from encode_speed import RESNET
 from PIL import Image
 from scipy import ndimage
 from sklearn.decomposition import PCA
@@ -44,7 +45,7 @@ def speed(work: Path) -> bool:
         with h5py.File(work / "places.h5", "w") as bag:
             bag["coords"] = first + 512 * np.argwhere(np.ones((4, SIDE)))[:count, ::-1]
         script = Path(__file__).with_name("plain_loop.py")
-        loop.append(measured(sys.executable, script, slide, work / "places.h5", work / "plain.npy")[0])
+        loop.append(measured(sys.executable, script, RESNET, slide, work / "places.h5", work / "plain.npy")[0])
     tiles = header.tiles + header.skipped
     plain = loop[0] + (tiles - 32) * (loop[1] - loop[0]) / 320
     print(f"{header.tiles} of {tiles} tiles in {seconds:.0f} s and {peak:.2f} GB. The plain loop: {plain:.0f} s.")

@@ -34,7 +34,7 @@ def hash_files(paths: list[Path], memo: Path | None = None) -> list[str]:
     with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
         hashes = (pool.map if len(changed) > 1 else map)(hash_file, map(Path, changed))
         fresh = {name: [sha256, *stamps[name]] for name, sha256 in zip(changed, hashes, strict=True)}
-    seen = {name: fresh.get(name) or known[name] for name in stamps}
+    seen: dict[str, Any] = {name: fresh.get(name) or known[name] for name in stamps}
     settled = {name: entry for name, entry in seen.items() if time.time_ns() - entry[3] > _SETTLING_NS}
     if memo and any(known.get(name) != entry for name, entry in settled.items()):
         write_json(memo, known | settled)

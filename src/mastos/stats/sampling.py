@@ -48,8 +48,8 @@ def effective_units(totals: Floats) -> float:
 def sampling_error(hits: Floats, totals: Floats, places: Ints, population: int) -> float:
     """Return how far the sample's share of hits may lie from that of all `population` units, at least 19 times in 20.
 
-    The variance is from the differences between neighbours on the line, as for any systematic sample (Wolter,
-    Introduction to Variance Estimation, chapter 8). The error of fewer than three units is infinite.
+    The variance is from the differences between neighbours on the line, as is usual for a systematic sample. The
+    error of fewer than three units is infinite.
     """
     if (units := effective_units(totals)) < 3:
         return np.inf

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from mastos.cohort.cases import find_table, is_synthetic
 from mastos.cohort.tables import read_table
+from mastos.core import compute
 from mastos.core.errors import MachineError, bad_input
 from mastos.core.files import atomic, read_text, write_text
 from mastos.core.programs import dvc, git
+from mastos.core.workers import run_each
 from mastos.study.study import read_study
 from mastos.study.sync import WORKFLOW, default_section, read_with_comments, sync
 from mastos.study.task import DEFAULTS, find_task
@@ -76,9 +78,12 @@ def fill_with_demo(root: Path, tasks: Iterable[str]) -> None:
         if not entry.is_dir() or (any(entry.iterdir()) and not _is_demo(entry)):
             remedy = "The demo never writes over data. Make it elsewhere: `mastos init DIR --demo`."
             raise bad_input("no data but the demo's", "your own", remedy, entry)
-    for task in tasks:
-        folder = root / "data" / task
-        if not (folder.is_dir() and any(folder.iterdir())):
-            with atomic(folder) as temporary:
-                find_task(task).write_demo(temporary, _DEMO_SEED)
-                write_text(temporary / _NOTICE, "Everything here is synthetic. No patient is behind it.\n")
+    folders = [root.absolute() / "data" / task for task in tasks]
+    with compute.locally():
+        run_each(_write_demo, [own for own in folders if not (own.is_dir() and any(own.iterdir()))], "cohorts")
+
+
+def _write_demo(folder: Path) -> None:
+    with atomic(folder) as temporary:
+        find_task(folder.name).write_demo(temporary, _DEMO_SEED)
+        write_text(temporary / _NOTICE, "Everything here is synthetic. No patient is behind it.\n")

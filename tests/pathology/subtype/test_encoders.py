@@ -9,7 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
+from mastos.core import job
 from mastos.core.errors import InputError
+from mastos.core.progress import note
 from mastos.pathology.slides.stain import macenko_matrix
 from mastos.pathology.subtype.bags import fetching
 from mastos.pathology.subtype.bags.encoder import Encoder
@@ -67,6 +69,19 @@ def test_int8_is_recorded_never_mixes_and_is_refused_for_a_transformer(mastos, s
     assert (small.attributes["precision"], plain.kind.conflict(small.kind)) == ("int8", "precision")
     write_encoder(tmp_path / "vit", "test_vit")
     assert "precision: fp32" in mastos("encode", slide, *options, "--encoder", tmp_path / "vit").err
+
+
+def test_the_log_names_the_reader_and_the_runtime_once(mastos, small_encoder, tmp_path, monkeypatch):
+    monkeypatch.setenv("MASTOS_WORKERS", "1")
+    monkeypatch.setattr(job, "_model", {})
+    note.cache_clear()
+    kinds = enumerate(("jpeg", "zlib", "zlib"))
+    slides = [write_svs(tmp_path / f"{n}.svs", tissue(512, 512), compression=kind) for n, kind in kinds]
+    assert mastos("encode", *slides, "--encoder", small_encoder, "--out", tmp_path / "bags").err.splitlines() == [
+        "Encoder: ONNX Runtime in fp32, on the CPU.",
+        "Slide reader: OpenSlide, with tiles decoded directly by simplejpeg.",
+        "Slide reader: OpenSlide.",
+    ]
 
 
 def test_threads_and_processes_change_no_bit_and_a_second_run_needs_no_pytorch(mastos, tmp_path, monkeypatch):

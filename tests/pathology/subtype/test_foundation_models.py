@@ -21,6 +21,7 @@ from safetensors.torch import load_file, save_file
 import mastos as api
 from mastos.core.errors import InputError
 from mastos.core.settings import validate
+from mastos.pathology.subtype.bags import fetching
 from mastos.pathology.subtype.bags.card import planned_kind, read_card
 from mastos.pathology.subtype.bags.encoder import Encoder
 from mastos.pathology.subtype.bags.fetching import cosines, fetch_encoder, probe_tiles
@@ -53,12 +54,17 @@ def encoded(folder, tiles):
 
 
 @pytest.fixture
-def fetch(tmp_path):
-    def run(name, **settings):
+def fetch(tmp_path, monkeypatch):
+    """A transformer gets its graph, which takes a second, only `with_graph`."""
+    most = fetching._MOST_TRANSFORMER_WEIGHTS
+
+    def run(name, with_graph=False, **settings):
+        monkeypatch.setattr(fetching, "_MOST_TRANSFORMER_WEIGHTS", most if with_graph else 0)
         shutil.rmtree(tmp_path / "copy", ignore_errors=True)
         return fetch_encoder(EncoderSettings(name=str(name), **settings), tmp_path, tmp_path / "copy")
 
     run.features = lambda tiles: encoded(tmp_path / "copy", tiles)
+    run.by_graph = lambda tiles: GraphEncoder(read_card(tmp_path / "copy"), tmp_path / "copy").begin(tiles, None)
     return run
 
 
@@ -82,9 +88,9 @@ def test_a_name_gives_the_publishers_features_and_then_needs_no_hub(name, hub, f
     model = PUBLISHED[name]
     reference, tiles = model.write(hub(model.hub_id)), tiles_of(model.tile_px)
     # UNI2-h's size is among its options, and not in its config.json.
-    card = fetch(name, options=SMALL if name == "uni2-h" else {})
+    card = fetch(name, with_graph=True, options=SMALL if name == "uni2-h" else {})
     shutil.rmtree(tmp_path / "hub")
-    assert gap(fetch.features(tiles), reference(tiles)) < ROUNDING
+    assert max(gap(own(tiles), reference(tiles)) for own in (fetch.features, fetch.by_graph)) < ROUNDING
     assert card.kind(TileSettings(), 1).tile_px == model.tile_px
     assert planned_kind(EncoderSettings(name=name), TileSettings()).conflict(card.kind(TileSettings(), 1)) is None
 
@@ -292,13 +298,13 @@ def test_real_dinov2_gives_its_librarys_features_in_both_formats(reference, fetc
 
     pictures = sorted((reference / "slides" / "breast_tiles").glob("*/*.jpg"))[::400][:3]
     tiles = np.stack([Image.open(path).convert("RGB").resize((256, 256)) for path in pictures])
-    assert fetch("hf-hub:facebook/dinov2-small").features == 384
+    assert fetch("hf-hub:facebook/dinov2-small", with_graph=True).features == 384
     processor = AutoImageProcessor.from_pretrained("facebook/dinov2-small", local_files_only=True)
     network = AutoModel.from_pretrained("facebook/dinov2-small", local_files_only=True)
     with torch.inference_mode():
         expected = network(**processor(list(map(Image.fromarray, tiles)), return_tensors="pt")).pooler_output.numpy()
     of_transformers = fetch.features(tiles)
-    assert gap(of_transformers, expected) < 1e-4
+    assert max(gap(of_transformers, expected), gap(fetch.by_graph(tiles), expected)) < 1e-4
 
     name = "vit_small_patch14_dinov2.lvd142m"
     fetch(name, recipe={"resize_px": 256, "input_px": 224})

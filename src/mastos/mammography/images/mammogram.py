@@ -60,7 +60,7 @@ def read_mammogram(path: Path, spacing_mm: Spacing | None = None) -> Mammogram:
     if not np.isfinite(high - low) or low == high:
         found = "one grey level" if low == high else "pixels that are not numbers"
         raise bad_input("a mammogram", found, "Export it again.", path)
-    black = float(min(-low / (high - low), 0))
+    black = min(float(-low / (high - low)), 0.0)
     levels = np.subtract(pixels, low, dtype=np.float32)
     return Mammogram(np.divide(levels, high - low, out=levels), _scale(path, raster, spacing_mm), raster, black)
 

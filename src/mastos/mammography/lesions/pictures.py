@@ -27,7 +27,7 @@ def draw_overlay(patch: Patch, stretch: bool = True, side_px: int = _SIDE_PX) ->
         own[1:] |= steps
         own[:-1] |= steps
     # A picture with a palette is written in a third of the time. The outline takes the place of the last grey.
-    image = Image.fromarray(np.where(edge, 255, np.minimum(image, _WHITE)).astype(np.uint8))
+    image = Image.fromarray(np.where(edge, 255, np.asarray(image).clip(max=_WHITE)).astype(np.uint8))
 
     pen, top = ImageDraw.Draw(image), size[1] - 12
     end = 8 + _BAR_MM / patch.pixel_mm * zoom

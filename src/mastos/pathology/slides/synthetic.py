@@ -42,7 +42,8 @@ class Section:
         first, second = (np.asarray(image.filter(ImageFilter.BoxBlur(0.4 / self.mpp))) for image in self.maps)
         amounts = np.arange(256)[:, None] / 100
         density = (amounts * stains[0])[:, None] + (amounts * stains[1])[None, :]
-        return Image.fromarray(np.rint(glass * np.exp(-density)).astype(np.uint8)[first, second])
+        colours = np.rint(glass * np.exp(-density)).astype(np.uint8).reshape(-1, 3)
+        return Image.fromarray(colours.take(first.astype(np.uint16) * 256 + second, axis=0))
 
 
 def write_pyramid(path: Path, image: Image.Image, mpp: float, downsamples: Sequence[int] = (1, 4)) -> None:
