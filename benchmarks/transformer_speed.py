@@ -1,4 +1,4 @@
-"""From a 40× slide to its bag with a transformer, DINOv2-small at 224 px, as whole commands: Mastos and a plain loop."""
+"""From a 40× slide to its bag by DINOv2-small at 224 px, as whole commands: Mastos and a plain loop."""
 
 import os
 import sys
