@@ -213,6 +213,13 @@ def test_other_scores_may_be_ranges_and_must_spell_the_site_alike(label_text, tm
     assert "the site as in.csv spells it, found 'west.'" in label_text(*lines, options=options)
 
 
+def test_a_sampled_score_settles_nothing_near_the_cut(label_text, tmp_path):
+    lines, options = ("patient_id,er,pr,her2", *(f"{n},90,90,0" for n in "1234")), ["--ki67", tmp_path / "s.csv"]
+    (tmp_path / "s.csv").write_text("patient_id,score,sampling_error\n1,23.4,1\n2,24.9,\n3,24,1\n4,99.5,0.8\n")
+    expected = ["luminal_a", "luminal_a", UNSETTLED, "luminal_b"]
+    assert label_text(*lines, options=[*options, "--ki67-cut", 25]) == expected
+
+
 def test_a_pipe_is_not_replaced_by_a_file(label_text, tmp_path):
     os.mkfifo(tmp_path / "out.csv")
     assert "a folder, pipe or device" in label_text("patient_id,er,pr,her2", "1,0,0,0")

@@ -9,7 +9,7 @@ from mastos.cohort.consistency import one_spelling
 from mastos.cohort.markers import FLAGGED, Status, ki67_high
 from mastos.cohort.names import bare
 from mastos.cohort.receptors import read_receptors
-from mastos.cohort.scores import fractions_at_a_site, ranges
+from mastos.cohort.scores import ERRORS_FROM_A_CUTOFF, SAMPLING_ERROR, fractions_at_a_site, ranges
 from mastos.cohort.tables import File, Table, as_file, read_table
 from mastos.core.errors import Problem, bad_input, raise_all
 
@@ -120,6 +120,7 @@ def _with_scores(patients: pd.DataFrame, table: Table, scores: Table) -> pd.Data
     # Mastos's own table says how it scored. Another's could hold fractions.
     problems += [] if "scored_by" in scores.frame else fractions_at_a_site(scores, "score", values, fewest=2)
     synthetic = is_synthetic(scores, problems)
+    errors = scores.numbers(SAMPLING_ERROR, problems)
     raise_all(problems)
     # A case that failed, even in part, or that has too few cells, settles nothing.
     doubtful = ~scores.text("status").isin(["", "ok"]) | (scores.text("flags") != "") | (values.isna() & ~is_range)
@@ -133,6 +134,9 @@ def _with_scores(patients: pd.DataFrame, table: Table, scores: Table) -> pd.Data
     elif (found["patient_id"].map(patients.groupby("patient_id")["site"].nunique()) > 1).any():
         raise bad_input("a site for each score, as sites share a patient_id", "none", "Add it.", scores.path)
     written = scores.frame["score"].where(is_range, values.map("{:f}%".format))
+    # A score from a sample becomes a range too. Its count went on near the usual cut-offs, but knew of no other.
+    low, high = ((values + side * ERRORS_FROM_A_CUTOFF * errors).clip(0, 100).map("{:.2f}".format) for side in (-1, 1))
+    written = written.mask((errors > 0) & ~is_range, low + "-" + high + "%")
     found = found.assign(ki67=written.mask(doubtful, FLAGGED), synthetic_score=synthetic)
     joined = patients.drop(columns="ki67").merge(found, "left", by)
     if joined["ki67"].isna().all():

@@ -15,6 +15,10 @@ from mastos.core.arrays import Floats
 from mastos.core.errors import Problem, bad_input, raise_all
 
 WIDEST_RANGE = 25
+SAMPLED, SAMPLING_ERROR = "sampled_share", "sampling_error"
+"""The columns of a score from a sample: how much of the slide was counted, and how many points that may be off."""
+ERRORS_FROM_A_CUTOFF = 1.5
+"""A sample is judged many times as it grows, so it must clear a cut-off by more than its error."""
 _RANGE = re.compile(r"[<>≤≥~]|\d ?%? ?(?:[-–—−]|to) ?\d")
 _LONG = "the long layout, with a row for each reader,"
 _WHO = re.compile(

@@ -6,11 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from mastos.cohort.scores import SAMPLED, SAMPLING_ERROR
 from mastos.validation.policy import CLINICAL_CUTOFFS
 
 SCORED_BY = {"global": "global score", "hot_spot": "hot-spot score", "weighted": "weighted global score"}
-SAMPLED, SAMPLING_ERROR = "sampled_share", "sampling_error"
-"""The columns of a score from a sample: how much of the slide was counted, and how many points that may be off."""
 
 
 def rounded(exact: float, decimals: int = 2) -> float:

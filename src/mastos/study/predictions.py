@@ -8,11 +8,11 @@ import pandas as pd
 
 from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.files import tissue_hashes
+from mastos.cohort.scores import SAMPLING_ERROR
 from mastos.cohort.settings import IN_A_SET
 from mastos.cohort.tables import ID_COLUMNS, as_floats, read_stored
 from mastos.core.bundle import Bundle, Card
 from mastos.core.covariates import COVARIATES_ALONE, IMAGE_ALONE
-from mastos.report.scores import SAMPLING_ERROR
 from mastos.stats.conformal import score_range
 from mastos.study.familiarity import UNFAMILIARITY
 from mastos.study.store import FAILED, OK, PARTIAL, WITHHELD, Inputs

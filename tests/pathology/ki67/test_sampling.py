@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,19 +10,22 @@ import pytest
 import shapely
 from scipy import ndimage
 
-from mastos import InputError, load_model
+from mastos import InputError, load_model, patients
 from mastos.pathology.ki67.counted import read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
 from mastos.pathology.ki67.model import write_baseline
+from mastos.pathology.ki67.nuclei import counting
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.pathology.ki67.nuclei.sample import Sample
+from mastos.pathology.ki67.review.qupath import _taken_out
 from mastos.pathology.ki67.settings import Params
+from mastos.pathology.slides.opening import open_slide
 from mastos.pathology.slides.outlines.qupath import read_geojson
 from mastos.study.store import CaseStore
 from mastos.study.task import find_task
 from tests.support.nuclei import planted
-from tests.support.slides import on_glass, write_svs
-from tests.support.viewer import Tab, ring
+from tests.support.slides import on_glass, outline, write_geojson, write_svs
+from tests.support.viewer import Tab, ring, text_of
 
 # Windows of 128 µm own 64 µm each, and about 24 of these nuclei.
 PIXELS, CENTRES, POSITIVE = planted(830, 830, share=lambda x: np.where(x < 400, 0.45, 0.85))
@@ -118,10 +122,25 @@ def test_a_bundles_margin_is_the_default_and_a_studys_store_follows_it(counted, 
     assert model.predict(folder / "a.svs", out=out, overwrite=True, sampling_margin=0)["score"][0] == full.score
 
 
-def test_slides_that_are_pooled_or_annotated_are_counted_in_full(counted):
-    rows = pd.DataFrame({"case_id": [*"aabc"], "annotations": ["", "", "b.geojson", ""]})
+def test_slides_that_are_pooled_or_annotated_are_counted_in_full_in_every_case_that_lists_them(counted):
+    rows = pd.DataFrame({"case_id": [*"aabcd"], "annotations": ["", "", "b.geojson", "", ""], "file": [*"vwxyv"]})
     counter = counted[1].model.with_options({"sampling_margin": 1}).extractor
-    assert list(map(counter._margin, counter.among_others(rows).to_dict("records"))) == [None, None, None, 1]
+    marked = counter.among_others(rows.assign(file_sha256=rows["file"]))
+    assert list(map(counter._margin, marked.to_dict("records"))) == [None, None, None, 1, None]
+
+
+def test_each_file_has_a_sample_of_its_own(counted, tmp_path):
+    # Bytes after its end change the file's hash, and none of its pixels.
+    (slide := tmp_path / "a.svs").write_bytes((counted[0] / "a.svs").read_bytes() + b"\0")
+    counted[1].predict(slide, out=tmp_path / "out", sampling_margin=MARGIN)
+    first, second = (set(stored(own).sample.numbers[:30]) for own in (counted[0] / "sample", tmp_path / "out"))
+    assert first != second
+
+
+def test_a_sample_is_no_ground_to_refuse_a_slide(counted, monkeypatch):
+    monkeypatch.setattr(counting._Grid, "is_too_damaged", lambda _, count: count.sample is not None)
+    (row,) = counted[1].predict(counted[0] / "a.svs", sampling_margin=MARGIN).itertuples()
+    assert (row.status, row.positive_cells) == ("ok", counted[3].positive_cells)
 
 
 def test_a_sample_that_shows_a_control_gives_way_to_the_full_count(counted, tmp_path):
@@ -142,6 +161,14 @@ def test_blur_that_a_sample_meets_stands_for_the_whole_slides(counted, tmp_path)
     assert shares[0][1] < 0.6
     assert shares[0][0] == pytest.approx(shares[1][0], abs=0.08)
     assert shares[1][0] == pytest.approx(0.3, abs=0.08)
+
+
+def test_a_sample_that_would_be_withheld_for_its_few_cells_gives_way_to_the_full_count(counted, tmp_path, monkeypatch):
+    pixels = SLIDE.copy()
+    pixels[400:1300] = ndimage.gaussian_filter(pixels[400:1300], (4, 4, 0))
+    monkeypatch.setattr(Sample, "suffices", lambda *_: True)
+    (row,) = counted[1].predict(write_svs(tmp_path / "a.svs", pixels), sampling_margin=MARGIN).itertuples()
+    assert (row.status, np.isnan(row.sampled_share)) == ("ok", True)
 
 
 def test_a_margin_is_refused_where_it_would_mean_nothing(counted, mastos, tmp_path):
@@ -176,6 +203,42 @@ def test_a_review_keeps_to_the_sample_and_says_when_that_no_longer_suffices(coun
     assert "begun on an earlier sample" in " ".join(Tab(out).account["warnings"])
 
 
+def test_a_tumour_that_is_outlined_in_a_samples_file_takes_out_nothing(counted, tmp_path):
+    sampled, path = (
+        stored(counted[0] / "sample"),
+        write_geojson(tmp_path / "a.geojson", outline(0, 0, 500, 500, "Tumor")),
+    )
+    model = replace(sampled, tumour=np.ones((80, 80), bool), facts=sampled.facts | {"downsample": 32})
+    with open_slide(counted[0] / "a.svs") as slide:
+        areas = [
+            _taken_out(path, slide, own, shapely.box(0, 0, 500, 500)).area
+            for own in (model, replace(model, sample=None))
+        ]
+    assert areas == [0, pytest.approx(2560**2 - 500**2, rel=0.01)]
+
+
+def test_a_signed_sample_decides_no_subtype_near_the_cut_or_against_the_full_count(counted, tmp_path):
+    folder, model, sampled, full = counted
+    case = pd.DataFrame({"case_id": ["a"], "patient_id": "a", "site": "north", "file": str(folder / "a.svs")})
+    model.predict(case, out=(out := tmp_path / "out"), sampling_margin=MARGIN)
+    (receptors := tmp_path / "receptors.csv").write_text("patient_id,site,er,pr,her2\na,north,90%,90%,0\n")
+    Tab(out).sign()
+
+    def decided(cut):
+        (row,) = patients([out], out=tmp_path / "pages", receptors=receptors, ki67_cut=cut).to_dict("records")
+        return row["surrogate_subtype"], text_of((tmp_path / "pages" / row["page"]).read_text())
+
+    assert (decided(14)[0], decided(round(sampled.score))[0]) == ("luminal_b", "")
+    model.predict(case, out=out)
+    subtype, page = decided(14)
+    assert (subtype, f"earlier sample. Today's count gives {full.score:.1f}" in page) == ("luminal_b", True)
+    table = pd.read_csv(out / "predictions.csv", dtype=str)
+    for today in ({"score": "13"}, {"score": "", "status": "withheld", "reason": "one may be a control"}):
+        table.assign(**today).to_csv(out / "predictions.csv", index=False)
+        subtype, page = decided(14)
+        assert (subtype, "today's count does not bear out" in page) == ("", True)
+
+
 def grid(side):
     corners = 100.0 * np.indices((side, side)).reshape(2, -1).T
     return np.hstack([corners, corners + 100])
@@ -185,7 +248,7 @@ def test_a_count_goes_on_near_a_cut_off():
     def windows_needed(score):
         random = np.random.default_rng(0)
         positive = np.round(10 * score + random.normal(0, 15, 900))
-        whole = Sample.of_all(grid(30), random.random((900, 2)), margin=1)
+        whole = Sample.of_all(grid(30), random.random((900, 2)), margin=1, seed=0)
         enough = (own for own in whole.beginnings() if own.suffices(positive[own.numbers], 1000 + 0 * own.numbers))
         return len(next(enough, whole).numbers)
 
@@ -193,7 +256,7 @@ def test_a_count_goes_on_near_a_cut_off():
 
 
 def test_cells_are_tallied_by_their_window():
-    sample = next(Sample.of_all(grid(12), np.zeros((144, 2)), margin=1).beginnings())
+    sample = next(Sample.of_all(grid(12), np.zeros((144, 2)), margin=1, seed=0).beginnings())
     cells = Cells.of(np.random.default_rng(0).uniform(-50, 1300, (5000, 2)), 1 + np.arange(5000) % 2)
     inside = np.array([shapely.intersects_xy(shapely.box(*box), cells.xy) for box in sample.boxes])
     assert np.array_equal(sample.tallies(cells), [(inside & cells.positive).sum(axis=1), inside.sum(axis=1)])

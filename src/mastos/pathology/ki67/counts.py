@@ -20,7 +20,7 @@ from mastos.core.hashing import hash_file, hash_value
 from mastos.core.weights import write_weights
 from mastos.pathology.ki67.counted import CELLS, PINK, Counted, read_counted
 from mastos.pathology.ki67.deconvolution import Deconvolution
-from mastos.pathology.ki67.doubts import reasons_to_withhold
+from mastos.pathology.ki67.doubts import could_move_the_score, reasons_to_withhold
 from mastos.pathology.ki67.inputs import MARKS
 from mastos.pathology.ki67.nuclei.cells import Detector
 from mastos.pathology.ki67.nuclei.counting import ALGORITHM_VERSION, Count, count_slide
@@ -64,8 +64,12 @@ class Counter(SlideExtractor[Counted]):
 
     def among_others(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Mark what is never sampled: slides that are pooled with others cell by cell, and those with annotations."""
-        has_several = rows["case_id"].duplicated(keep=False)
-        return rows.assign(**{_IN_FULL: has_several | (rows.filter(MARKS).fillna("") != "").any(axis=1)})
+        if not self.windows.sampling_margin:
+            return rows
+        in_full = rows["case_id"].duplicated(keep=False) | (rows.filter(MARKS).fillna("") != "").any(axis=1)
+        # Rows with one key have one result, even if they are of different cases.
+        keys = pd.Series(map(self.key, rows.to_dict("records")), rows.index, str)
+        return rows.assign(**{_IN_FULL: keys.isin(keys[in_full])})
 
     def _margin(self, row: Row) -> float | None:
         return None if row.get(_IN_FULL) else self.windows.sampling_margin
@@ -87,33 +91,38 @@ class Counter(SlideExtractor[Counted]):
         given, start, entry = slide_input(row), time.perf_counter(), Entry(row, stem)
         with given.open() as slide:
             region, journal = read_region(given.region, slide) if given.region else None, Journal(stem)
+            # Each slide has a random start of its own, so that the errors of a cohort's samples do not lean one way.
+            seed = int(hash_value(row["file_sha256"]), 16)
             for margin in (self._margin(row), None):
                 windows = self.windows.model_copy(update={_MARGIN: margin})
-                count = count_slide(slide, detector, windows, region, version=self.version, journal=journal)
+                count = count_slide(slide, detector, windows, region, version=self.version, journal=journal, seed=seed)
                 quality = QualityMap.of(count.tissue)
                 pieces, has_control = find_pieces(count.cells, quality, slide.mpp) if self.version > 1 else ([], False)
                 has_control &= not _singles_out_tumour(region, slide)
-                # A sample has too few windows of each piece to give its score, or to be sure of a control.
+                # A sample has too few windows of each piece to give its score.
                 pieces = [] if count.sample else pieces
-                if not (count.sample and has_control):
+                facts = {
+                    "mpp": slide.mpp,
+                    "downsample": count.tissue.overview.downsample,
+                    "counted": detector.finds if region is None else f"{detector.finds} in the region",
+                    "glass": count.tissue.lamp.tolist(),
+                    "damaged": count.damaged,
+                    "stain": _stain(count),
+                }
+                facts |= {_MARGIN: self._margin(row), "sampled": bool(count.sample)} if self._margin(row) else {}
+                if self.version > 1:
+                    facts |= {"pieces": list(map(asdict, pieces)), "has_control": has_control} | _quality(count, region)
+                counted = [Counted(count.cells, None, facts)]
+                # No score is withheld for what a sample cannot be sure of.
+                if not count.sample or not (has_control or could_move_the_score(counted)):
                     break
             slide.note_reader()
-            # The files of a smaller count are about to be replaced, and this one marks them as whole.
-            entry.file(".json").unlink(missing_ok=True)
-            facts = {
-                "mpp": slide.mpp,
-                "downsample": count.tissue.overview.downsample,
-                "counted": detector.finds if region is None else f"{detector.finds} in the region",
-                "glass": count.tissue.lamp.tolist(),
-                "damaged": count.damaged,
-                "stain": _stain(count),
-            }
-            facts |= {_MARGIN: self._margin(row), "sampled": bool(count.sample)} if self._margin(row) else {}
-            if self.version > 1:
-                facts |= {"pieces": list(map(asdict, pieces)), "has_control": has_control} | _quality(count, region)
+            # The files of a smaller count are about to be replaced, and these two mark them as whole.
+            for suffix in (".json", CELLS):
+                entry.file(suffix).unlink(missing_ok=True)
             if self.hot_spot_cells:
                 # The pictures of a score that is withheld must not give one.
-                is_withheld = bool(reasons_to_withhold([Counted(count.cells, None, facts)]))
+                is_withheld = bool(reasons_to_withhold(counted))
                 shown = pieces if has_control or not is_withheld else []
                 hot_spot_cells = None if is_withheld or count.sample else self.hot_spot_cells
                 write_evidence(count, shown, region, hot_spot_cells, stem, given.synthetic or self.synthetic)

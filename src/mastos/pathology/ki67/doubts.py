@@ -33,7 +33,7 @@ def reasons_to_withhold(slides: list[Counted]) -> list[str]:
     """Return why the score of these slides cannot be trusted. A model of release 0.1.0 checks nothing."""
     checked = [slide for slide in slides if "staining" in slide.facts]
     reasons = [reason for slide in checked if len(slide.cells) for reason in _of_a_slide(slide.facts)]
-    if checked and _could_move_the_score(slides):
+    if checked and could_move_the_score(slides):
         reasons.append(
             f"too much of the tissue had to be left out for the rest to stand for it ({in_words(_shares(slides))}). "
             "Scan it again, or count another field."
@@ -89,7 +89,7 @@ def _hidden_share(slides: list[Counted]) -> float:
     return max(by_cells, on_tissue / max(1 - sum(shares.values()) + on_tissue, 1e-9))
 
 
-def _could_move_the_score(slides: list[Counted]) -> bool:
+def could_move_the_score(slides: list[Counted]) -> bool:
     """Return whether the hidden cells may well differ from the others by enough to move the score by three points."""
     hidden, cells = _hidden_share(slides), sum(len(slide.cells) for slide in slides)
     if not cells or hidden > _MOST_LEFT_OUT:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from mastos.cohort.scores import SAMPLED, SAMPLING_ERROR
 from mastos.core.bundle import Card
 from mastos.core.methods import Methods
 from mastos.report import pages, scores
@@ -33,9 +34,9 @@ def write_count_page(listed: pd.DataFrame, folder: Path, predictions: pd.DataFra
 def remarks(predictions: pd.DataFrame) -> list[str]:
     """Return what a reader must be told about what these predictions counted, and how far they may be off."""
     said = [said for counted, said in COUNTED.items() if (predictions["counted"] == counted).any()]
-    if count := predictions[scores.SAMPLED].notna().sum():
+    if count := predictions[SAMPLED].notna().sum():
         said.append(
-            f"Cases scored from a sample, and so without a hot spot: {count}. See the column {scores.SAMPLING_ERROR}. "
+            f"Cases scored from a sample, and so without a hot spot: {count}. See the column {SAMPLING_ERROR}. "
             "`mastos predict` with --sampling-margin 0 and the same --out counts the rest."
         )
     if predictions["score"].notna().any() and predictions["error_low"].isna().all():

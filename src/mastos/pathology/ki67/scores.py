@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mastos.cohort.scores import SAMPLED, SAMPLING_ERROR
 from mastos.pathology.ki67 import doubts
 from mastos.pathology.ki67.counted import PINK, Counted
 from mastos.pathology.ki67.nuclei import statistics as ki67
 from mastos.pathology.ki67.pages import write_count_page
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, ScoreSettings
-from mastos.report.scores import SAMPLED, SAMPLING_ERROR, rounded
+from mastos.report.scores import rounded
 from mastos.stats.intervals import defined
 from mastos.study.store import Inputs
 from mastos.study.task import Answers
@@ -52,7 +53,7 @@ def score_slides(
         return answer
     pooled = (np.concatenate(places), positive, np.repeat(range(len(slides)), list(map(len, places))))
     whole = ki67.percent_positive(*pooled)
-    # Only a case's one slide is ever sampled.
+    assert len(slides) == 1 or not any(slide.sample for slide in slides), "A sample is never pooled with other slides."
     if sample := slides[0].sample:
         tallies, hottest, spread = sample.tallies(slides[0].cells), np.nan, np.nan
         error = defined(np.ceil(100 * sample.error(*tallies)) / 100)

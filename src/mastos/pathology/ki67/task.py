@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from mastos.cohort.feature_table import PREFIX
+from mastos.cohort.scores import SAMPLED, SAMPLING_ERROR
 from mastos.cohort.split import annotated
 from mastos.cohort.tables import Table
 from mastos.core.bundle import Bundle, Card, Question
@@ -15,7 +16,7 @@ from mastos.pathology.ki67 import pages
 from mastos.pathology.ki67.inputs import MARKS, read_inputs
 from mastos.pathology.ki67.settings import SCORE_COLUMNS, Params
 from mastos.pathology.slides.rows import SUITE, SlideTask
-from mastos.report.scores import SAMPLED, SAMPLING_ERROR, SCORED_BY
+from mastos.report.scores import SCORED_BY
 from mastos.study.features import stored_inputs
 from mastos.study.store import PAGE, Inputs
 from mastos.study.task import Fitted, ScoringTask

@@ -9,6 +9,7 @@ from mastos.cohort.feature_table import feature_columns
 from mastos.cohort.labels import receptor_rows, subtype
 from mastos.cohort.markers import Status, her2_ihc
 from mastos.cohort.receptors import SOURCES
+from mastos.cohort.scores import ERRORS_FROM_A_CUTOFF, SAMPLED, SAMPLING_ERROR
 from mastos.cohort.tables import read_table
 from mastos.core.errors import bad_input, raise_all
 from mastos.report.scores import number_in, score_in
@@ -54,7 +55,14 @@ class Finding:
         return shown if (float(shown.removesuffix("%")) >= cut) == (score >= cut) else f"{score:.2f}%"
 
     def doubt_at(self, cut: float) -> str:
-        """Return why a model's own score cannot say on which side of a cut-off a tumour lies, or an empty string."""
+        """Return why its score cannot say on which side of a cut-off a tumour lies, or an empty string."""
+        score, scores = self.score or 0, self.sign.facts["after"] if self.sign else self.answer
+        if self.sign and _is_of_another_sample(self.sign, self.answer):
+            today = number_in(self.answer, "score")
+            if today is None or (today >= cut) != (score >= cut):
+                return "was signed on a sample, which today's count does not bear out"
+        if abs(score - cut) < ERRORS_FROM_A_CUTOFF * (number_in(scores, SAMPLING_ERROR) or 0):
+            return f"is from a sample, and too near {cut:g}% for that. Count the slide in full"
         if self.sign:
             return ""
         if self.review:
@@ -114,9 +122,11 @@ def _reviewed(unsigned: Finding, source: Source, case: Case, events: list[Event]
         how = "with" if sign.by.aided else "without"
         review = f"by {sign.by.name} on {sign.time[:10]}, {how} the model in view"
         account = signed_account(sign.facts, case.answer)
+        now = score_in(case.answer) or case.answer.get("predicted") or "no answer"
         if sign.by.aided and sign.facts["model"] != case.answer["model"]:
-            now = score_in(case.answer) or case.answer.get("predicted") or "no answer"
             account = account.adding({}, f"It was signed on an earlier model's output. Today's model gives {now}.")
+        elif _is_of_another_sample(sign, case.answer):
+            account = account.adding({}, f"It was signed on an earlier sample. Today's count gives {now}.")
         report = path if (path := report_path(source.reviews, sign)).exists() else None
         score = sign.facts.get("after", {}).get("score")
         return replace(unsigned, account=account, score=score, sign=sign, review=review, report=report)
@@ -135,6 +145,11 @@ def _reviewed(unsigned: Finding, source: Source, case: Case, events: list[Event]
     else:
         yield unsigned
     yield from (signed(sign) for sign in last.values() if "after" in sign.facts and stands(sign))
+
+
+def _is_of_another_sample(sign: Event, answer: dict[str, str]) -> bool:
+    """Return whether a score was signed on a sample of a slide that has since been counted again, to another extent."""
+    return number_in(sign.facts.get("after", {}), SAMPLED) not in (None, number_in(answer, SAMPLED))
 
 
 def read_laboratory(path: Path, site: str) -> list[Receptors]:

@@ -67,15 +67,16 @@ def count_slide(
     offset_px: int = 0,
     version: int = ALGORITHM_VERSION,
     journal: Journal | None = None,
+    seed: int = 0,
 ) -> Count:
     """Find the nuclei on a slide's tissue, within `region` if one is given. `offset_px` shifts the grid of windows.
 
-    With a sampling margin in the settings, it stops as soon as a sample of the windows suffices. The windows that a
-    `journal` holds are not read again, and the others are added to it.
+    With a sampling margin in the settings, it stops as soon as a sample of the windows suffices. `seed` draws that.
+    The windows that a `journal` holds are not read again, and the others are added to it.
     """
     slide.require_detail(detector.mpp)
     grid, journal = _Grid(slide, detector, settings, region, offset_px, version > 1), journal or Journal()
-    order, stops = grid.order(settings.sampling_margin)
+    order, stops = grid.order(settings.sampling_margin, seed)
     waiting, count = [number for number in order if grid.name(number) not in journal.seen], None
     with prefetched(grid.look, waiting, job.threads()) as looked:
         for done, number in enumerate(progress(order, "windows", len(order)), 1):
@@ -85,11 +86,14 @@ def count_slide(
                     release_free_memory()
             if sample := stops.get(done):
                 so_far = grid.joined(journal, sample)
-                if sample.suffices(*sample.tallies(so_far.cells)):
+                if grid.is_too_damaged(so_far):
+                    # Only the full count may refuse a slide.
+                    stops = {}
+                elif sample.suffices(*sample.tallies(so_far.cells)):
                     count = so_far
                     break
     count = count or grid.joined(journal)
-    if count.damaged > _MOST_DAMAGED and count.damaged * grid.wanted.sum() * grid.tissue.overview.mpp**2 > 256**2:
+    if grid.is_too_damaged(count):
         found = f"{count.damaged:.0%} of its tissue damaged"
         raise bad_input("a readable slide", found, "Copy or scan it again.", slide.path)
     return count
@@ -130,7 +134,7 @@ class _Grid:
         across, down = self.windows[number]
         return f"{self.scale:.6f} {across.own_start} {down.own_start}"
 
-    def order(self, margin: float | None) -> tuple[list[int], dict[int, Sample]]:
+    def order(self, margin: float | None, seed: int) -> tuple[list[int], dict[int, Sample]]:
         """Return the windows in the order of counting, and by their sizes the samples at which that may stop."""
         if margin is None or self.is_field or len(self.windows) < FEWEST_WINDOWS:
             return list(range(len(self.windows))), {}
@@ -138,7 +142,7 @@ class _Grid:
         density = densities(overview.pixels, self.tissue.glass) * counted
         sums = np.array([density[:, *self._own(*window)].sum(axis=(1, 2), dtype=float) for window in self.windows])
         boxes = self.scale * np.array([(x.own_start, y.own_start, x.own_end, y.own_end) for x, y in self.windows])
-        whole = Sample.of_all(boxes, (sums @ np.linalg.inv(H_DAB).T)[:, :2], margin)
+        whole = Sample.of_all(boxes, (sums @ np.linalg.inv(H_DAB).T)[:, :2], margin, seed)
         return whole.numbers.tolist(), {len(own.numbers): own for own in whole.beginnings()}
 
     def look(self, number: int) -> Seen:
@@ -185,6 +189,11 @@ class _Grid:
             tissue.shares(self.inside) if sample is None else self._shares_from(tissue, read),
             sample,
         )
+
+    def is_too_damaged(self, count: Count) -> bool:
+        """Return whether so much of the slide could not be read that it is refused."""
+        area_um2 = count.damaged * self.wanted.sum() * self.tissue.overview.mpp**2
+        return count.damaged > _MOST_DAMAGED and bool(area_um2 > 256**2)
 
     def _shares_from(self, sampled: Tissue, read: Bools) -> dict[str, float]:
         """Return the slide's shares of artefacts. Those that show only from close are known where it was `read`."""

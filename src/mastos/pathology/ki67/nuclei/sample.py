@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from mastos.cohort.scores import ERRORS_FROM_A_CUTOFF
 from mastos.core.arrays import Array, Floats, Ints
 from mastos.pathology.ki67.nuclei.cells import Cells
 from mastos.stats.sampling import effective_units, even_turns, lined_up, sampling_error
@@ -19,8 +20,6 @@ FEWEST_WINDOWS = 30
 _LARGEST_SHARE = 0.75
 _HAEMATOXYLIN_WEIGHT, _PLACE_WEIGHT = 0.5, 0.2
 """Against the DAB's, in choosing the strata."""
-# A sample is judged many times as it grows, so it must clear a cut-off by more than its error.
-_ERRORS_FROM_A_CUTOFF = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Sample:
     """In points of the score."""
 
     @classmethod
-    def of_all(cls, boxes: Floats, stains: Floats, margin: float, seed: int = 0) -> Self:
+    def of_all(cls, boxes: Floats, stains: Floats, margin: float, seed: int) -> Self:
         """Return all windows, stratified by their place and by their haematoxylin and DAB at low power."""
         # Both stains follow the density of nuclei, so only that haematoxylin counts which the DAB does not explain.
         colours = np.linalg.qr((stains - stains.mean(axis=0))[:, ::-1])[0] * np.sqrt(len(stains))
@@ -101,4 +100,4 @@ class Sample:
         if effective_units(cells) < FEWEST_WINDOWS:
             return False
         error, score = self.error(positive, cells), 100 * positive.sum() / cells.sum()
-        return error <= min(self.margin, *(abs(score - cut) / _ERRORS_FROM_A_CUTOFF for cut in CLINICAL_CUTOFFS))
+        return error <= min(self.margin, *(abs(score - cut) / ERRORS_FROM_A_CUTOFF for cut in CLINICAL_CUTOFFS))

@@ -3,9 +3,9 @@
 import filecmp
 from pathlib import Path
 
+from mastos.cohort.scores import SAMPLED
 from mastos.core.files import read_json
 from mastos.pathology.ki67.counted import CELLS
-from mastos.report.scores import SAMPLED
 from mastos.report.wording import joined
 from mastos.study.store import OK, WITHHELD
 from mastos.view.journal import Event

@@ -46,7 +46,8 @@ def _taken_out(path: Path, slide: Slide, model: Counted, tumour: BaseGeometry) -
     areas = [shape for shape in shapes if shape.geometry.area * model.facts["mpp"] ** 2 > LARGEST_CELL_UM2]
     out = [area.geometry for area in areas if is_left_out(area.name)]
     out += [area.geometry - tumour for area in areas if not (is_neutral(area.name) or is_tumour(area.name))]
-    if model.tumour is not None and not tumour.is_empty:
+    # A sample's file has no outline of the model's tumour, so one that is drawn there corrects none.
+    if model.tumour is not None and not model.sample and not tumour.is_empty:
         # The outline was smoothed on its way out.
         pixel = model.facts["downsample"]
         lost = outline(model.tumour, pixel) - tumour
