@@ -27,7 +27,7 @@ def test_the_hash_memo_spares_reading_but_sees_a_change_behind_a_restored_date(t
     (first,) = hashing.hash_files([path], memo)
     assert first.startswith("ba7816bf")
     with monkeypatch.context() as patch:
-        patch.delattr(hashing, "hash_file")
+        patch.setattr(hashing, "hash_file", None)
         assert hashing.hash_files([path], memo) == [first]
     before = path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:

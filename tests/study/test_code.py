@@ -77,7 +77,7 @@ def test_a_change_of_code_reaches_the_stages_that_run_it(source, changed_in, fil
 
 
 def test_libraries_count_where_they_are_used(before):
-    assert {"pyradiomics-bhklab", "monai"} <= set(before["mammo_subtype:features"]["libraries"])
+    assert {"pyradiomics-bhklab", "simpleitk"} <= set(before["mammo_subtype:features"]["libraries"])
     assert "scikit-learn" in before["mammo_subtype:train"]["libraries"]
     assert "torch" in before["slide_subtype:train"]["libraries"]
     assert not {"openslide-bin", "wsidicom"} & set(before["slide_subtype:train"]["libraries"])

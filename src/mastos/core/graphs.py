@@ -51,11 +51,15 @@ class Graph:
 
 def exported(network: "torch.nn.Module", example: Array, free_axes: Sequence[int]) -> bytes:
     """Return a network on the CPU as the bytes of a `Graph`. Only `free_axes` may differ from the example's."""
+    from unittest import mock
+
     import torch
 
     stream, axes = io.BytesIO(), {_INPUT: {axis: f"axis_{axis}" for axis in free_axes}}
+    # PyTorch would print all of a network that it cannot export, and has no switch for that.
+    quiet = mock.patch.object(torch._C, "_jit_onnx_log")
     # Tracing takes a second, where `torch.export` takes twenty. It warns of every branch that it fixes.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), quiet, torch.no_grad():
         inputs = (torch.from_numpy(example),)
         torch.onnx.export(network.eval(), inputs, stream, input_names=[_INPUT], dynamic_axes=axes, dynamo=False)  # type: ignore[arg-type]
     return stream.getvalue()

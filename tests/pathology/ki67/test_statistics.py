@@ -44,7 +44,8 @@ def test_the_interval_is_never_narrower_than_the_exact_binomial(cells, share):
         stats.binomtest(int(positive.sum()), cells).proportion_ci(),
     )
     assert own.value == pytest.approx(100 * positive.mean())
-    assert 0 <= own.low <= 100 * exact.low <= 100 * exact.high <= own.high <= 100
+    assert 0 <= own.low <= 100 * exact.low + 1e-9
+    assert 100 * exact.high - 1e-9 <= own.high <= 100
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,7 +9,6 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 
-from mastos.pathology.subtype.mil import blending
 from mastos.pathology.subtype.mil.bags import Bags, Batch, sampled
 from mastos.pathology.subtype.mil.blending import fit_blend
 from mastos.pathology.subtype.mil.folds import cross_validate
@@ -197,7 +196,7 @@ def test_the_blends_gradient_is_that_of_its_loss(monkeypatch):
         errors.append(optimize.check_grad(lambda x: loss(x)[0], lambda x: loss(x)[1], point))
         return minimize(loss, start, **options)
 
-    monkeypatch.setattr(blending.optimize, "minimize", checked)
+    monkeypatch.setattr(optimize, "minimize", checked)
     fit_blend(*candidates(50, 0)[:2])
     assert errors[0] < 1e-3
 

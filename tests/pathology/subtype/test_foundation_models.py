@@ -84,13 +84,16 @@ def hub(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [model.name for model in FOUNDATION_MODELS])
-def test_a_name_gives_the_publishers_features_and_then_needs_no_hub(name, hub, fetch, tmp_path):
+def test_a_name_gives_the_publishers_features_and_then_needs_no_hub(name, hub, fetch, tmp_path, capfd):
     model = PUBLISHED[name]
     reference, tiles = model.write(hub(model.hub_id)), tiles_of(model.tile_px)
     # UNI2-h's size is among its options, and not in its config.json.
     card = fetch(name, with_graph=True, options=SMALL if name == "uni2-h" else {})
     shutil.rmtree(tmp_path / "hub")
-    assert max(gap(own(tiles), reference(tiles)) for own in (fetch.features, fetch.by_graph)) < ROUNDING
+    # Under tracing, Hibou resamples its position embeddings in a way that ONNX lacks. It quietly stays in PyTorch.
+    assert (card.graph_sha256 is None, capfd.readouterr().out) == (name.startswith("hibou"), "")
+    ways = [fetch.features, fetch.by_graph] if card.graph_sha256 else [fetch.features]
+    assert max(gap(own(tiles), reference(tiles)) for own in ways) < ROUNDING
     assert card.kind(TileSettings(), 1).tile_px == model.tile_px
     assert planned_kind(EncoderSettings(name=name), TileSettings()).conflict(card.kind(TileSettings(), 1)) is None
 

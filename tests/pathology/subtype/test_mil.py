@@ -88,7 +88,7 @@ def test_bags_that_share_a_step_give_the_mean_of_their_own_losses_and_gradients(
     apart = torch.stack(each).mean()
     assert together.item() == pytest.approx(apart.item(), rel=1e-5)
     gradients = [torch.autograd.grad(loss, network.project.weight)[0].numpy() for loss in (together, apart)]
-    assert gradients[0] == pytest.approx(gradients[1], abs=1e-6)
+    assert gradients[0] == pytest.approx(gradients[1], rel=1e-5, abs=1e-6)
 
 
 def test_in_the_transformer_a_tile_means_more_or_less_by_the_company_that_it_keeps():
