@@ -1,9 +1,9 @@
 """How long the synthetic demo takes, and then each command, API call and served request on it.
 
-Each is given in CPU-seconds, its workers' included, and as a multiple of a Python that only imports pandas.
+Each is given in CPU-seconds, its workers' included, and as a multiple of a Python that only imports pandas. The demo,
+`predict` and `dvc repro` are also held against release 0.1.0, on its own demo.
 """
 
-import argparse
 import resource
 import shlex
 import statistics
@@ -14,18 +14,20 @@ from itertools import count
 from pathlib import Path
 
 import pandas as pd
-from common import against, arguments, call, reference
+from common import against, call, reference, use_release, work_folder
 
 import mastos
 
 SLIDE, FILM = "north/synthetic-north-001.tiff", "north/synthetic-north-001-CC.dcm"
 PREDICTED = {
-    "ki67": (f"data/ki67/{SLIDE}", 2.15),
-    "slide_subtype": (f"data/slide_subtype/{SLIDE}", 3.35),
-    "mammo_subtype": (f"data/mammo_subtype/{FILM} --box 84,175,74,71", 5.4),
-    "mammo_grade": (f"data/mammo_grade/{FILM} --box 77,117,59,62", 5.2),
+    "ki67": f"data/ki67/{SLIDE}",
+    "slide_subtype": f"data/slide_subtype/{SLIDE}",
+    "mammo_subtype": f"data/mammo_subtype/{FILM} --box 84,175,74,71",
+    "mammo_grade": f"data/mammo_grade/{FILM} --box 77,117,59,62",
 }
-"""Each task's small case, and the CPU-seconds that it may take on an AMD EPYC."""
+DEMO, REPRO = "The demo, in seconds by the clock", "dvc repro"
+MOST_SHARE = {DEMO: 0.67, REPRO: 0.41} | {f"mastos predict {task}": 0.5 for task in PREDICTED}
+"""Of the release's time."""
 POLICY = "--policy validation/policies/mammo_subtype.yaml"
 OTHERS = (
     "mastos --help",
@@ -78,27 +80,30 @@ def calls_and_requests(study: Path) -> None:
         in_this_process(f"{task}: a served request", lambda served=served, row=row: served.predict(row))
 
 
+def first_steps(study: Path) -> dict[str, float]:
+    """Make the demo. Return its time, and that of each small `predict` and of a `dvc repro` with nothing to do."""
+    study.mkdir()
+    steps = (("mastos", "init", ".", "--demo"), ("dvc", "repro"), ("mastos", "promote"))
+    times = {DEMO: sum(call(study, *step)[1] for step in steps)}
+    for task, case in PREDICTED.items():
+        times[f"mastos predict {task}"] = cpu_seconds(study, f"mastos predict {task} {case} --out OUT", 5)
+    return times | {REPRO: cpu_seconds(study, REPRO, 5)}
+
+
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--study", type=Path, help="A demo that is up to date, in place of a new one.")
-    given, met = arguments(parser), []
-    if not (study := given.study and given.study.resolve()):
-        (study := given.work / "demo").mkdir()
-        steps = (("mastos", "init", ".", "--demo"), ("dvc", "repro"), ("mastos", "promote"))
-        minutes = sum(call(study, *step)[1] for step in steps) / 60
-        met.append(against("The demo, in minutes", minutes, "5", minutes <= 5))
+    work = work_folder(__doc__)
+    own = first_steps(study := work / "demo")
     unit = cpu_seconds(study, f"{sys.executable} -c 'import pandas'", 5)
-    limited = {f"mastos predict {task} {case} --out OUT": most for task, (case, most) in PREDICTED.items()}
-    for command, most in (limited | {"dvc repro": 4}).items():
-        seconds = cpu_seconds(study, command, 3)
-        met.append(
-            against(f"{' '.join(command.split()[:3])} ({seconds / unit:.1f} ×)", seconds, f"{most}", seconds <= most)
-        )
     biopsy = reference("slides", "breast_biopsy", "lobular_he.tiff")
     for command in (*OTHERS, f"mastos predict slide_subtype {biopsy} --out OUT"):
         seconds = cpu_seconds(study, command)
         print(f"{command.replace(str(biopsy), 'BIOPSY')[:70]} ({seconds / unit:.1f} ×): {seconds:.1f}", flush=True)
     calls_and_requests(study)
+    use_release(work / "release")
+    met = []
+    for name, released in first_steps(work / "released").items():
+        share, most = own[name] / released, MOST_SHARE[name]
+        met.append(against(f"{name}: {own[name]:.1f} of the release's {released:.1f}", share, f"{most}", share <= most))
     return all(met)
 
 

@@ -26,6 +26,7 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 # A benchmark's models stay in its own study.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
+RELEASE = "8b801ef"
 TASK = "mammo_subtype"
 MIAS_PIXEL_MM = 0.2
 
@@ -74,6 +75,18 @@ def measured(*command: object) -> tuple[float, float]:
             log.seek(0)
             sys.exit(f"{command} exited with {process.returncode}:\n{log.read()}")
     return time.perf_counter() - start, peak / 1e9
+
+
+def use_release(folder: Path) -> None:
+    """Unpack release 0.1.0 from git's history, and make it the `mastos` that commands find."""
+    folder.mkdir()
+    call(Path(__file__).parents[1], "git", "archive", "--output", folder / "source.tar", RELEASE)
+    call(folder, "tar", "--extract", "--file", "source.tar")
+    call(folder, sys.executable, "-m", "compileall", "-q", "src")
+    script = "from mastos.cli.main import main\nif __name__ == '__main__':\n    main()\n"
+    (folder / "mastos").write_text(f"#!{sys.executable}\n{script}")
+    (folder / "mastos").chmod(0o755)
+    os.environ |= {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(folder / "src")}
 
 
 class Study:

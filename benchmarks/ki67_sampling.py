@@ -102,7 +102,7 @@ def answers(fields: Fields, slides: int, seed: int) -> bool:
 
 
 def speed(fields: Fields, bundle: Path, seed: int, in_full: bool) -> bool:
-    """Time the whole command on the first slide of each kind. The patchy one may then be counted in full."""
+    """Time the whole command on the first slide of each kind, which may then be counted in full."""
     met = []
     with tempfile.TemporaryDirectory() as scratch:
         for number, kind in enumerate(KINDS[:-1]):
@@ -112,15 +112,12 @@ def speed(fields: Fields, bundle: Path, seed: int, in_full: bool) -> bool:
             command = ("mastos", "predict", "ki67", slide, "--model", bundle, "--out", out)
             seconds, peak = measured(*command, "--sampling-margin", MARGIN)
             (row,) = pd.read_csv(f"{out}/predictions.csv").itertuples()
-            print(
-                f"{kind}, {area:.0f} mm²: {row.score}% ± {row.sampling_error} from {row.sampled_share:.1%} of its "
-                f"windows, in {peak:.2f} GB. Its pictures hold {fields.replayed(grid, False, 0)['full']:.2f}%."
-            )
+            print(f"{kind}, {area:.0f} mm²: {row.score}% from {row.sampled_share:.1%} of it, in {peak:.2f} GB.")
             met.append(against("Seconds", seconds, "60", seconds <= 60))
-            if in_full and kind == "patchy":
+            if in_full:
                 rest, peak = measured(*command)
                 full = pd.read_csv(f"{out}/predictions.csv")["score"][0]
-                print(f"The full count goes on to {full}%, in {peak:.2f} GB, and {rest / seconds:.1f} times as long.")
+                print(f"The full count goes on to {full}%, in {peak:.2f} GB and {rest:.0f} s more.", flush=True)
             Path(slide).unlink()
     return all(met)
 
@@ -130,7 +127,7 @@ def main() -> bool:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--slides", type=int, default=200, help="Of each kind, for the answers.")
     parser.add_argument("--seed", type=int, default=10_000, help="The rule was tuned on seeds under 100.")
-    parser.add_argument("--no-full-count", action="store_true", help="Leave out the one full count.")
+    parser.add_argument("--no-full-count", action="store_true", help="Leave out the five full counts.")
     given = parser.parse_args()
     fields = Fields(given.bundle)
     met = answers(fields, given.slides, given.seed)

@@ -1,6 +1,5 @@
 """The CPU time of the `train` stage for ER status on TCGA's bags, against release 0.1.0, each with its defaults."""
 
-import os
 import subprocess
 import sys
 import time
@@ -8,10 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from common import Study, against, call, work_folder
+from common import Study, against, use_release, work_folder
 from tcga_folds import CLASSES, EXTERNAL, tcga_cases
-
-RELEASE = "8b801ef"
 
 
 def training_seconds(root: Path) -> float:
@@ -30,17 +27,6 @@ def training_seconds(root: Path) -> float:
     if stage.returncode:
         sys.exit(f"Training failed in {root}.")
     return sum(seconds.values())
-
-
-def use_release(folder: Path) -> None:
-    """Unpack the release from git's history, and make it the `mastos` that commands find."""
-    folder.mkdir()
-    call(Path(__file__).parents[1], "git", "archive", "--output", folder / "source.tar", RELEASE)
-    call(folder, "tar", "--extract", "--file", "source.tar")
-    script = "from mastos.cli.main import main\nif __name__ == '__main__':\n    main()\n"
-    (folder / "mastos").write_text(f"#!{sys.executable}\n{script}")
-    (folder / "mastos").chmod(0o755)
-    os.environ |= {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(folder / "src")}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mastos.report import wording
+from mastos.study.task import find_task
+from mastos.validation.subgroups import covariate_columns
 from tests.support.tables import classifier, find, scorer
 
 AUROC = {"check": "auroc", "at_least": 0.7}
@@ -75,3 +78,8 @@ def test_a_policy_groups_measurements_in_bands(harness, values, options, expecte
     found = {result.group: result.patients for result in verdict.checks if result.by == "age"}
     assert list(found.items())[: len(expected)] == list(expected.items())
     assert find(verdict, "min_patients").estimate == 300
+
+
+@pytest.mark.parametrize("name", ["ki67", "slide_subtype", "mammo_subtype", "mammo_grade"])
+def test_nothing_that_a_model_writes_is_taken_for_a_covariate(name):
+    assert covariate_columns(SimpleNamespace(frame=pd.DataFrame(columns=[*find_task(name).writes, "age"]))) == ["age"]

@@ -23,7 +23,7 @@ _NOT_COVARIATES = re.compile(
     r"|label|(other_)?label_rule|reader_.*|question|endpoint|model|status|reason|flags|p_.*|pred(icted|iction).*"
     r"|pred|y_pred|call|score(_low|_high|d_by)?|(global|hot_spot|baseline)_score|category(_14|_20)?"
     r"|heterogeneity|counted|(positive|negative)_cells|(unreadable_)?tiles|(image|covariates)_alone_.*"
-    r"|unfamiliarity|error_(low|high)|spans_cutoffs|left_out|piece_scores"
+    r"|unfamiliarity|error_(low|high)|spans_cutoffs|left_out|piece_scores|sampled_share|sampling_error"
 )
 MOST_COVARIATES = 40
 _OF_A_CLASSIFIER = ({"check": "auroc"}, {"check": "balanced_accuracy"})
