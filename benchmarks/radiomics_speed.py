@@ -25,7 +25,7 @@ def full_size(folder: Path) -> pd.DataFrame:
         header = pydicom.dcmread(shutil.copyfile(source, image := folder / f"{number}.dcm"), stop_before_pixels=True)
         y, x = np.ogrid[: header.Rows, : header.Columns]
         for lesion in range(1 + (number % 8 < 2)):
-            row, column, radius = random.uniform((0.4, 0.35, 120), (0.6, 0.6, 260)) * (header.Rows, header.Columns, 1)
+            row, column, radius = random.uniform((0.45, 0.15, 120), (0.65, 0.3, 260)) * (header.Rows, header.Columns, 1)
             Image.fromarray(np.hypot(y - row, x - column) < radius).save(mask := folder / f"{number}-{lesion}.png")
             rows.append({"case_id": mask.stem, "file": image, "mask": mask, "spacing_mm": FULL_SIZE_MM})
     return pd.DataFrame(rows)

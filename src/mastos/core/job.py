@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock, Timeout
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from mastos.core import compute
@@ -79,6 +78,8 @@ class Job:
 
 def cores() -> int:
     """Return how many cores Mastos may use on this machine."""
+    from joblib import cpu_count
+
     return compute.current().workers or cpu_count()
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from mastos.core import checkpoints, compute
@@ -51,6 +50,8 @@ def run_each(
 
 
 def _on_this_machine(job: Job, items: Sequence[Any], label: str, workers: int) -> Iterator[Outcome]:
+    from joblib import Parallel, delayed, parallel_config
+
     try:
         with threadpool_limits(job.threads), parallel_config("loky", inner_max_num_threads=job.threads):
             parallel = Parallel(workers, return_as="generator_unordered")
