@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from PIL import Image
 from scipy import ndimage
 
 from mastos import InputError, load_model, patients
@@ -21,6 +22,7 @@ from mastos.pathology.ki67.review.qupath import _taken_out
 from mastos.pathology.ki67.settings import Params
 from mastos.pathology.slides.opening import open_slide
 from mastos.pathology.slides.outlines.qupath import read_geojson
+from mastos.pathology.slides.pictures import _FOOT_PX
 from mastos.study.store import CaseStore
 from mastos.study.task import find_task
 from tests.support.nuclei import planted
@@ -86,6 +88,16 @@ def test_a_sample_says_so_lies_within_its_error_and_claims_no_hot_spot(counted):
     assert classes == {"Positive", "Negative", "Sample"}
     # The outline of the sample is no region, and no area that someone has checked.
     assert {shape.name for shape in read_geojson(path).shapes} == {"Positive", "Negative"}
+
+
+def test_a_samples_map_colours_its_windows_alone(counted):
+    (path,) = (counted[0] / "sample" / "overlays").glob("*.heterogeneity.jpg")
+    picture, area = np.asarray(Image.open(path), int), stored(counted[0] / "sample").sample.area
+    # The legend lies below the square slide, whose own pixels are never green.
+    y, x = np.nonzero((picture[..., 1] - picture[..., 0])[: (side := len(picture) - _FOOT_PX)] > 30)
+    xy = np.column_stack([x, y]) * 2560 / side
+    assert len(xy) > 10_000
+    assert shapely.intersects_xy(area.buffer(16), xy).mean() > 0.99
 
 
 def test_a_samples_cells_are_the_full_counts_within_its_windows(counted):

@@ -1,6 +1,7 @@
 """What lets a pathologist check a count: an overlay, a heterogeneity map, and GeoJSON for QuPath."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import shapely
@@ -33,12 +34,14 @@ def write_evidence(
     overlay, heat = (tissue_canvas(count.tissue, shown, count.shares if count.sample else None) for _ in range(2))
     draw_cells(overlay, cells, count.tumour, overview.downsample)
     draw_pieces(overlay, pieces)
-    draw_local_scores(heat, local_scores(xy_um, cells.positive))
+    sampled = region_mask(count.sample.area, shown) if count.sample else None
+    # A square may reach past a sample's windows, where nothing was counted.
+    with nullcontext() if sampled is None else heat.only_within(sampled, shown.downsample):
+        draw_local_scores(heat, local_scores(xy_um, cells.positive))
     for canvas, suffix in ((overlay, ".overlay.jpg"), (heat, ".heterogeneity.jpg")):
         if region is not None:
             canvas.outline(region_mask(region, shown), shown.downsample, BLACK, "region")
-        if count.sample:
-            sampled = region_mask(count.sample.area, shown)
+        if count.sample and sampled is not None:
             canvas.outline(sampled, shown.downsample, BLACK, f"sample: {count.sample.share:.0%} of the windows")
         draw_hot_spot(canvas, spot)
         canvas.save(stem.with_suffix(suffix), synthetic)

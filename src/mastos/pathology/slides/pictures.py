@@ -1,5 +1,7 @@
 """Pictures over a slide's overview: quality control, and heat maps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -72,6 +74,13 @@ class Canvas:
             edge = inside & ~ndimage.binary_erosion(inside, iterations=2, border_value=1)
             self.image.paste(colour, mask=Image.fromarray(np.where(edge, 255, inside * wash).astype(np.uint8)))
             self.explain(name, colour)
+
+    @contextmanager
+    def only_within(self, mask: Bools, downsample: float) -> Iterator[None]:
+        """Undo, at the block's end, whatever it has drawn outside a mask."""
+        before = self.image.copy()
+        yield
+        self.image.paste(before, mask=self._fitted(Image.fromarray(~mask * np.uint8(255)), downsample))
 
     def heat(self, tiles: Tiles, values: Floats, name: str, scale: str = "viridis") -> None:
         """Colour each tile by its value from 0 to 1, and add the colour scale to the legend."""

@@ -66,7 +66,7 @@ export function ki67(desk) {
 // Keeps the cells in view on the screen, with the edits that are still on their way played over them.
 function showCells(desk) {
   const { viewer } = desk;
-  const note = el("p", { class: "sampled", hidden: true }, "A sample of the cells is shown. Zoom in to correct them.");
+  const note = el("p", { class: "sampled", hidden: true }, "Only some of the cells are shown. Zoom in to correct them.");
   desk.stage.append(note);
   let saved = [];
   const shown = { sampled: false };
