@@ -18,6 +18,7 @@ from common import against, arguments, reference
 from PIL import Image
 
 import mastos
+from mastos.core.hashing import hash_file
 from mastos.pathology.slides.opening import open_slide
 from mastos.pathology.slides.tissue import Tissue, find_tissue
 from mastos.pathology.subtype.bags.files import read_header
@@ -81,7 +82,7 @@ def encoding(work: Path, precision: str) -> list[bool]:
 
 def counting(work: Path, model: Path | str) -> bool:
     area = write_ki67_slide(path := work / "ki67.svs", 40_000, 20)
-    counter, row = mastos.load_model(model).model.extractor, {"file": str(path)}
+    counter, row = mastos.load_model(model).model.extractor, {"file": str(path), "file_sha256": hash_file(path)}
     runs = [partial(replace(counter, version=version).extract, row, work / "count") for version in (1, 2)]
     return added_time(f"Counting {area:.0f} mm² by {Path(model).name}", runs, 2)
 
