@@ -101,14 +101,7 @@ class Counter(SlideExtractor[Counted]):
                 has_control &= not _singles_out_tumour(region, slide)
                 # A sample has too few windows of each piece to give its score.
                 pieces = [] if count.sample else pieces
-                facts = {
-                    "mpp": slide.mpp,
-                    "downsample": count.tissue.overview.downsample,
-                    "counted": detector.finds if region is None else f"{detector.finds} in the region",
-                    "glass": count.tissue.lamp.tolist(),
-                    "damaged": count.damaged,
-                    "stain": _stain(count),
-                }
+                facts = _facts(count, slide, detector, region)
                 facts |= {_MARGIN: self._margin(row), "sampled": bool(count.sample)} if self._margin(row) else {}
                 if self.version > 1:
                     facts |= {"pieces": list(map(asdict, pieces)), "has_control": has_control} | _quality(count, region)
@@ -178,6 +171,18 @@ def _read_detector(model: str, folder: Path) -> Detector:
 def _singles_out_tumour(region: BaseGeometry | None, slide: Slide) -> bool:
     """Return whether someone has said which tissue is the tumour. A region that only cuts a little out has not."""
     return region is not None and (bool(slide.core) or region.area < 0.9 * slide.bounds.width * slide.bounds.height)
+
+
+def _facts(count: Count, slide: Slide, detector: Detector, region: BaseGeometry | None) -> dict[str, Any]:
+    """Return what a count by any version of the algorithm records."""
+    return {
+        "mpp": slide.mpp,
+        "downsample": count.tissue.overview.downsample,
+        "counted": detector.finds if region is None else f"{detector.finds} in the region",
+        "glass": count.tissue.lamp.tolist(),
+        "damaged": count.damaged,
+        "stain": _stain(count),
+    }
 
 
 def _quality(count: Count, region: BaseGeometry | None) -> dict[str, Any]:
